@@ -8,6 +8,7 @@
 
 pub mod dns;
 pub mod ingress;
+pub mod manifests;
 pub mod names;
 pub mod provider;
 pub mod registration;

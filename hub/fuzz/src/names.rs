@@ -1,9 +1,11 @@
 //! Host names, agents' tokens and reports, and the holders of a key.
 
+#[path = "../../src/agents/bounds.rs"]
+mod bounds;
+
 use fleetgate_shared::{
     agent::{TokenNames, Upload},
     host::{Zone, is_label},
-    route::HealthCheck,
 };
 use jiff::Timestamp;
 
@@ -33,15 +35,17 @@ pub fn all(bytes: &[u8]) {
     assert_eq!(Holders::parse(&holders.to_string()), holders);
 }
 
-/// No report names a host outside the zone, and storing one loses no route.
+/// No report names a host outside the zone, storing one loses no route, and one that is taken is plain text.
 pub fn report(bytes: &[u8]) {
     let Ok(Upload { report: Some(report), .. }) = serde_json::from_slice(bytes) else { return };
     let scope = scope();
     for route in &report.routes {
-        route.health.iter().all(HealthCheck::is_valid);
         let isolated_in = route.isolated.then_some("east");
         let host = scope.host_in(isolated_in, &route.namespace, &route.name, route.chosen.as_deref());
         assert!(host.iter().all(|host| host.as_str() == format!("{}.apps.test", host.label())));
+    }
+    if bounds::check(&scope.zone, &report).is_ok() {
+        assert!(serde_json::to_string(&report.routes).unwrap().bytes().all(|byte| byte.is_ascii_graphic()));
     }
     let stored = slices::fill("east", &report.routes, report.routes.iter().rev(), Timestamp::UNIX_EPOCH);
     assert_eq!(stored.values().map(Vec::len).sum::<usize>(), report.routes.len());

@@ -33,9 +33,7 @@ impl Agents {
             return Err(Rejection::Token);
         }
 
-        let uid = header(UID_HEADER)
-            .filter(|uid| is_label(uid))
-            .ok_or(Rejection::Invalid("it names no cluster UID"))?;
+        let uid = header(UID_HEADER).filter(|uid| is_label(uid)).ok_or(Rejection::NoUid)?;
         match cluster.uid_of_cluster() {
             Some(pinned) if pinned == uid => {}
             Some(_) => {
@@ -45,7 +43,7 @@ impl Agents {
                 )));
             }
             None => {
-                let _turn = self.writing.acquire().await;
+                let _turn = self.writing.take().await?;
                 let clusters = self.index.clusters();
                 if let Some(twin) =
                     clusters.iter().find(|other| other.is_served() && other.uid_of_cluster() == Some(uid))

@@ -22,7 +22,7 @@ use kube::{
 };
 use tokio::time::{Instant, interval};
 
-use super::Agents;
+use super::{Agents, Rejection};
 use crate::{
     home::{Home, follow, report_failure},
     index::Index,
@@ -37,11 +37,11 @@ fn lease_name(home: &Home, cluster: &str) -> String {
 }
 
 impl Agents {
-    pub(super) async fn renew_lease(&self, cluster: &str) -> kube::Result<()> {
+    pub(super) async fn renew_lease(&self, cluster: &str) -> Result<(), Rejection> {
         if self.renewed.get(cluster).is_some_and(|renewed| renewed.elapsed() < RENEW_AFTER) {
             return Ok(());
         }
-        let _turn = self.renewing.acquire().await;
+        let _turn = self.renewing.take().await?;
         let name = lease_name(&self.home, cluster);
         let spec = LeaseSpec {
             holder_identity: Some(cluster.into()),

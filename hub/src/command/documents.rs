@@ -34,7 +34,7 @@ pub(super) fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
     )
 }
 
-fn split(name: &str, text: &str) -> anyhow::Result<Vec<Document>> {
+pub(super) fn split(name: &str, text: &str) -> anyhow::Result<Vec<Document>> {
     let mut parts: Vec<(usize, String)> = Vec::new();
     // `cat` of several files leaves each one's byte order mark at the start of a line.
     for (number, line) in text.lines().map(|line| line.trim_start_matches('\u{feff}')).enumerate() {

@@ -101,6 +101,14 @@ async fn a_waiting_call_ends_with_the_next_change_and_bad_calls_are_refused() {
         )
         .collect();
     assert_eq!(caller.report(many.into()).await.unwrap(), 413);
+    for (count, status) in [(200, 204), (201, 413)] {
+        let deliveries = vec![json!({"name": "fleetgate-policy", "revision": "1"}); count];
+        let body = json!({"report": {"routes": [], "deliveries": deliveries}});
+        assert_eq!(
+            caller.request(Method::POST, "/v1/report").json(&body).send().await.unwrap().status(),
+            status
+        );
+    }
     assert_eq!(caller.report(json!([route("Not.A.Namespace", "echo")])).await.unwrap(), 400);
     assert_eq!(caller.report(json!("no list")).await.unwrap(), 400);
     assert_eq!(caller.request(Method::GET, "/v2/desired").send().await.unwrap().status(), 404);

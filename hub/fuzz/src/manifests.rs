@@ -1,0 +1,23 @@
+//! The files that `fleetgate mutate` reads.
+
+#[path = "../../src/command/documents.rs"]
+mod documents;
+
+use serde_json::Value;
+
+/// A document's text, which is printed for one that is left alone, reads as that document. Line ends make no
+/// difference.
+pub fn split(bytes: &[u8]) {
+    let Ok(text) = str::from_utf8(bytes) else { return };
+    let objects = |text: &str| -> Option<Vec<Value>> {
+        Some(documents::split("file", text).ok()?.into_iter().map(|document| document.object).collect())
+    };
+    for document in documents::split("file", text).unwrap_or_default() {
+        if let Some(text) = document.text {
+            assert_eq!(objects(&text), Some(vec![document.object]));
+        }
+    }
+    if !text.contains('\r') {
+        assert_eq!(objects(&text.replace('\n', "\r\n")), objects(text));
+    }
+}

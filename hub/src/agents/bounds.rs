@@ -1,0 +1,64 @@
+//! What an agent's report may hold.
+
+use std::collections::HashSet;
+
+use fleetgate_shared::{
+    host::{Zone, is_label},
+    protocol::{Report, WebhookState},
+    route::{HealthCheck, MAX_ADDRESSES, MAX_CUSTOM_HOSTS, Route},
+};
+
+const MAX_ROUTES: usize = 20_000;
+const MAX_DELIVERIES: usize = 200;
+const MAX_NAME: usize = 320;
+pub(super) const MAX_MESSAGE: usize = 1000;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(super) enum BadReport {
+    #[error("the report has more than {MAX_ROUTES} routes or {MAX_DELIVERIES} webhooks")]
+    TooMany,
+    #[error("the request is invalid: a route has a value that no Ingress can have")]
+    Route,
+    #[error("the request is invalid: a webhook's name or message is too long")]
+    Webhook,
+}
+
+/// Bounds all that is stored. Hosts need no check, since a report has none.
+pub(super) fn check(zone: &Zone, report: &Report) -> Result<(), BadReport> {
+    if report.routes.len() > MAX_ROUTES || report.deliveries.len() > MAX_DELIVERIES {
+        return Err(BadReport::TooMany);
+    }
+    let is_plain = |text: &String, extra: &[u8]| {
+        (1..=MAX_NAME).contains(&text.len())
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || extra.contains(&byte))
+    };
+    let mut uids = HashSet::new();
+    let mut is_route = |route: &Route| {
+        is_label(&route.namespace)
+            && route.chosen.as_deref().is_none_or(is_label)
+            && is_plain(&route.name, b"-.")
+            && is_plain(&route.uid, b"-")
+            && uids.insert(route.uid.clone())
+            && route.health.iter().all(HealthCheck::is_valid)
+            && route.custom_hosts.len() <= MAX_CUSTOM_HOSTS
+            && route.custom_hosts.iter().all(|name| zone.custom_host(name).as_ref() == Some(name))
+            && route.addresses.len() <= MAX_ADDRESSES
+            && route.addresses.iter().all(|address| is_plain(address, b"-.:"))
+    };
+    if !report.routes.iter().all(&mut is_route) {
+        return Err(BadReport::Route);
+    }
+    let names = report
+        .deliveries
+        .iter()
+        .flat_map(|delivery| [&delivery.name, &delivery.revision])
+        .chain(&report.ca_bundle);
+    let failure = if let WebhookState::Failing(cause) = &report.webhook { Some(cause) } else { None };
+    let mut messages = report.deliveries.iter().flat_map(|delivery| &delivery.error).chain(failure);
+    if names.into_iter().any(|name| !is_plain(name, b"-."))
+        || messages.any(|message| message.chars().count() > MAX_MESSAGE)
+    {
+        return Err(BadReport::Webhook);
+    }
+    Ok(())
+}
