@@ -8,7 +8,7 @@ mod uplink;
 
 use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use clap::Parser;
 use fleetgate_shared::{client, process};
 use kube::Config;
@@ -21,7 +21,7 @@ use self::{health::Health, hub::Hub, uplink::Uplink};
 #[command(name = "fleetgate-agent", version)]
 struct Settings {
     /// The hub's webhook endpoint.
-    #[arg(long, env = "FLEETGATE_HUB_URL", value_parser = https_url, value_name = "URL")]
+    #[arg(long, env = "FLEETGATE_HUB_URL", value_parser = client::https_url, value_name = "URL")]
     hub_url: String,
     /// The CA of that endpoint, in PEM [default: the system's roots]
     #[arg(long, env = "FLEETGATE_HUB_CA", value_name = "FILE")]
@@ -38,16 +38,6 @@ struct Settings {
     /// How the log is written: text or json. FLEETGATE_LOG=debug logs more.
     #[arg(long, env = "FLEETGATE_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
     log_format: process::LogFormat,
-}
-
-fn https_url(text: &str) -> anyhow::Result<String> {
-    let text = text.trim().trim_end_matches('/');
-    ensure!(
-        text.parse::<http::Uri>()?.scheme_str() == Some("https"),
-        "keys travel this way, so it must be https"
-    );
-    ensure!(!text.contains(['?', '#', '@']), "give it no query, fragment or user");
-    Ok(text.into())
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -33,8 +33,9 @@ fn bad_settings_are_refused_by_name() {
     std::fs::write(token, "fleetgate_east_0\n").unwrap();
     let https = "https://127.0.0.1:20001";
     for (url, token, ca, expected) in [
-        ("http://127.0.0.1:20001", manifest, manifest, "must be https"),
-        ("https://user@127.0.0.1:20001", manifest, manifest, "no query, fragment or user"),
+        ("http://127.0.0.1:20001", manifest, manifest, "must be an https URL"),
+        ("https://user@127.0.0.1:20001", manifest, manifest, "a query, a fragment or a user"),
+        ("https://127.0.0.1:200001", manifest, manifest, "its port"),
         (https, "/nonexistent", manifest, "--token-file: cannot read"),
         (https, "/dev/null", manifest, "is empty"),
         (https, manifest, manifest, "the token alone"),

@@ -31,5 +31,5 @@ pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |&cause| cause.source());
     let cause = causes.last().map(ToString::to_string).unwrap_or_default();
     // A request's id would make each retry's message a new one.
-    cause.split(", aws_request_id").next().unwrap_or_default().chars().take(400).collect()
+    fleetgate_shared::client::shortened(cause.split(", aws_request_id").next().unwrap_or_default())
 }

@@ -19,17 +19,6 @@ pub(crate) fn glob(text: &str) -> anyhow::Result<String> {
     Ok(text.into())
 }
 
-pub(crate) fn https_url(text: &str) -> anyhow::Result<String> {
-    let text = text.trim().trim_end_matches('/');
-    let url: http::Uri = text.parse()?;
-    ensure!(url.scheme_str() == Some("https"), "it must be an https URL");
-    ensure!(!text.contains(['?', '#', '@']), "it cannot have a query, a fragment or a user");
-    let has_bad_port =
-        url.port().is_none() && url.authority().map(|authority| authority.as_str()) != url.host();
-    ensure!(!has_bad_port, "its port is not a number up to 65535");
-    Ok(text.into())
-}
-
 pub(crate) fn label(text: &str) -> anyhow::Result<String> {
     ensure!(is_label(text.trim()), "use at most 63 lower-case letters, digits and inner hyphens");
     Ok(text.trim().into())

@@ -71,19 +71,24 @@ impl Election {
         }
     }
 
-    /// Renews until the Lease is lost, or could not be renewed in time.
-    pub(crate) async fn hold(&mut self) {
-        let mut pause = RENEW_EVERY;
-        loop {
-            sleep(pause).await;
-            let Some(until) = self.fence.open_until() else { break };
-            pause = match timeout_at(until, self.take()).await {
-                Ok(Ok(true)) => RENEW_EVERY,
-                Ok(Err(_)) => POLL_EVERY,
-                Ok(Ok(false)) | Err(_) => break,
+    /// Renews until the Lease is lost, or could not be renewed in time. Returns the cause.
+    pub(crate) async fn hold(&mut self) -> String {
+        let mut failure = None;
+        let cause = loop {
+            sleep(if failure.is_some() { POLL_EVERY } else { RENEW_EVERY }).await;
+            let Some(until) = self.fence.open_until() else {
+                break failure
+                    .unwrap_or_else(|| "this process was held up, or the last renewal was slow".into());
             };
-        }
+            failure = match timeout_at(until, self.take()).await {
+                Ok(Ok(true)) => None,
+                Ok(Err(error)) => Some(advise(&error)),
+                Ok(Ok(false)) => break "the Lease is another replica's, or was deleted".into(),
+                Err(_) => break "the hub's API server did not answer in time".into(),
+            };
+        };
         self.stop_writing();
+        cause
     }
 
     pub(crate) fn stop_writing(&self) {

@@ -1,5 +1,8 @@
 //! What the commands and the status page need to know of a hub's flags.
 
+use std::fmt;
+
+use clap::ValueEnum;
 use fleetgate_shared::scope::Scope;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +16,39 @@ pub(crate) struct Profile {
     pub(crate) cluster_namespaces: Vec<String>,
     pub(crate) cluster_selector: Option<String>,
     pub(crate) issuer: Choice,
-    /// As `--dns-provider` takes it.
-    pub(crate) dns_provider: String,
+    pub(crate) dns_provider: DnsProvider,
     pub(crate) dns_ttl: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum DnsProvider {
+    /// Only the hub's own name server.
+    Builtin,
+    /// Dynamic updates, signed with TSIG.
+    Rfc2136,
+    /// Amazon Route 53, with the SDK's usual credentials.
+    Route53,
+    /// DNSEndpoints in the hub's namespace.
+    ExternalDns,
+}
+
+impl fmt::Display for DnsProvider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_provider_is_stored_and_shown_as_its_flag_takes_it() {
+        for name in ["builtin", "rfc2136", "route53", "external-dns"] {
+            let provider = DnsProvider::from_str(name, false).unwrap();
+            assert_eq!(provider.to_string(), name);
+            assert_eq!(serde_json::from_value::<DnsProvider>(name.into()).unwrap(), provider);
+        }
+    }
 }

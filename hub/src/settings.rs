@@ -5,6 +5,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use anyhow::ensure;
 use clap::{Args, ValueEnum};
 use fleetgate_shared::{
+    client::https_url,
     host::{Zone, is_label},
     process::LogFormat,
     sameness::Sameness,
@@ -14,10 +15,10 @@ use fleetgate_shared::{
 use crate::{
     blueprint::FailurePolicy,
     dns::NameServer,
-    flag::{duration, glob, https_url},
+    flag::{duration, glob},
     home::Home,
     issuer::IssuerSettings,
-    profile::Profile,
+    profile::{DnsProvider, Profile},
     provider,
     registration::eks,
 };
@@ -109,19 +110,19 @@ impl Settings {
             cluster_namespaces: self.cluster_namespaces(&home.namespace)?,
             cluster_selector: self.cluster_selector.clone(),
             issuer: self.issuer.choice.clone(),
-            dns_provider: self.provider.name(),
+            dns_provider: self.provider.dns_provider,
             dns_ttl: self.dns_ttl,
         })
     }
 
     pub(crate) fn publishes_elsewhere(&self) -> bool {
-        !self.provider.is_builtin()
+        self.provider.dns_provider != DnsProvider::Builtin
     }
 
     /// How long an ACME challenge takes to reach every name server once it is handed over.
     pub(crate) fn propagation(&self) -> Duration {
         // external-dns does not say when its provider's name servers agree. Only one resolver was asked.
-        Duration::from_secs(if self.provider.is_external_dns() { 120 } else { 3 })
+        Duration::from_secs(if self.provider.dns_provider == DnsProvider::ExternalDns { 120 } else { 3 })
     }
 
     pub(crate) fn name_servers(&self) -> Vec<NameServer> {
@@ -129,7 +130,7 @@ impl Settings {
             return self.dns_nameservers.clone();
         }
         let address = Some(self.dns_addr.ip()).filter(|address| !address.is_unspecified());
-        vec![NameServer { name: format!("ns.{}", self.zone), address }]
+        vec![NameServer { name: default_name_server(&self.zone), address }]
     }
 
     fn cluster_namespaces(&self, own: &str) -> anyhow::Result<Vec<String>> {
@@ -149,10 +150,14 @@ pub(crate) fn scope(instance: &str, zone: &Zone, manage: &[String], classes: &[S
     Scope {
         instance: instance.into(),
         zone: zone.clone(),
-        name_servers: vec![format!("ns.{zone}")],
+        name_servers: vec![default_name_server(zone)],
         sameness: Sameness::default(),
         coverage: Coverage::Workloads { namespaces: tidy(manage), classes: tidy(classes) },
     }
+}
+
+fn default_name_server(zone: &Zone) -> String {
+    format!("ns.{zone}")
 }
 
 pub(crate) fn tidy(items: &[String]) -> Vec<String> {

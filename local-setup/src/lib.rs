@@ -26,6 +26,7 @@ pub mod samples;
 pub mod services;
 pub mod tools;
 mod traefik;
+mod usage;
 pub mod wait;
 
 pub use agent::Agent;
@@ -33,6 +34,6 @@ pub use cluster::{Cluster, Kubeconfig, resource};
 pub use echo::Echo;
 pub use fleet::Fleet;
 pub use pebble::Pebble;
-pub use process::{Process, run};
+pub use process::{Process, raise_file_limit, run};
 pub use replica::Replica;
 pub use traefik::Traefik;

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use tokio::io::AsyncWriteExt;
 
 use crate::wait;
@@ -142,21 +142,6 @@ impl Process {
         self.running.lock().as_ref().map(|running| running.child.id())
     }
 
-    /// The most resident memory that this run has had, in MiB.
-    pub fn peak_memory(&self) -> Result<u64> {
-        let status = fs::read_to_string(self.in_proc("status")?)?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        Ok(peak.context("the process has ended")?.trim().parse::<u64>()? / 1024)
-    }
-
-    pub fn open_files(&self) -> Result<usize> {
-        Ok(fs::read_dir(self.in_proc("fd")?)?.count())
-    }
-
-    fn in_proc(&self, entry: &str) -> Result<String> {
-        Ok(format!("/proc/{}/{entry}", self.id().context("the process was not started")?))
-    }
-
     pub fn log_file(&self) -> &Path {
         &self.log
     }
@@ -203,6 +188,12 @@ pub async fn run(mut command: Command, input: &str) -> Result<String> {
     let stderr = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "{program} failed ({}): {}", output.status, stderr.trim());
     Ok(String::from_utf8(output.stdout)?)
+}
+
+/// For this process, and for those that it starts afterwards.
+pub fn raise_file_limit() -> Result<()> {
+    let files = getrlimit(Resource::Nofile);
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?)
 }
 
 /// A command that inherits no `KUBECONFIG`, proxy or `FLEETGATE_*` setting of the user's.

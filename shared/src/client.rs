@@ -71,6 +71,21 @@ pub fn config_for(cluster: Cluster, auth_info: Option<AuthInfo>) -> Result<Confi
     })
 }
 
+/// Reads a flag's base URL, and takes off its last slash.
+pub fn https_url(text: &str) -> Result<String, BoxError> {
+    let text = text.trim().trim_end_matches('/');
+    let url: http::Uri = text.parse()?;
+    if url.scheme_str() != Some("https") {
+        Err("it must be an https URL".into())
+    } else if text.contains(['?', '#', '@']) {
+        Err("it cannot have a query, a fragment or a user".into())
+    } else if url.port().is_none() && url.authority().map(|authority| authority.as_str()) != url.host() {
+        Err("its port is not a number up to 65535".into())
+    } else {
+        Ok(text.into())
+    }
+}
+
 pub fn post() -> PostParams {
     PostParams { dry_run: false, field_manager: Some(FIELD_MANAGER.into()) }
 }
@@ -101,22 +116,6 @@ pub fn identity(metadata: &ObjectMeta) -> ObjectMeta {
     }
 }
 
-/// The same in a fifth of the room, for what is kept of every Ingress and key.
-#[derive(Debug)]
-pub(crate) struct Seen([Option<Box<str>>; 4]);
-
-impl Seen {
-    pub(crate) fn of(metadata: &ObjectMeta) -> Self {
-        let ObjectMeta { name, namespace, uid, resource_version, .. } = metadata;
-        Self([name, namespace, uid, resource_version].map(|part| part.as_deref().map(Box::from)))
-    }
-
-    pub(crate) fn metadata(&self) -> ObjectMeta {
-        let [name, namespace, uid, resource_version] = self.0.clone().map(|part| part.map(String::from));
-        ObjectMeta { name, namespace, uid, resource_version, ..ObjectMeta::default() }
-    }
-}
-
 pub fn status_code(error: &kube::Error) -> Option<u16> {
     match error {
         kube::Error::Api(status) => Some(status.code),
@@ -139,13 +138,18 @@ pub fn explain(error: &kube::Error) -> String {
         kube::Error::Api(status) if status.reason == "Failed to parse error data" => {
             format!("the server answered HTTP {}", status.code)
         }
-        kube::Error::Api(status) => without_urls(&status.message).chars().take(400).collect(),
+        kube::Error::Api(status) => shortened(&without_urls(&status.message)),
         kube::Error::SerdeError(_) => "the answer is not one of a Kubernetes API server".into(),
         other => {
             let causes = std::iter::successors(Some(other as &dyn Error), |&cause| cause.source());
             causes.last().map(ToString::to_string).unwrap_or_default()
         }
     }
+}
+
+/// Another service's message may be of any length, and a condition has to stay readable.
+pub fn shortened(cause: &str) -> String {
+    cause.chars().take(400).collect()
 }
 
 /// A failed webhook call quotes the URL, whose path holds the cluster's token.
@@ -168,6 +172,16 @@ mod tests {
         let mut config = Config::new("https://127.0.0.1".parse().unwrap());
         config.auth_info.token = Some("first\nsecond".to_owned().into());
         assert!(matches!(connect(config, || true), Err(kube::Error::HttpError(_))));
+    }
+
+    #[test]
+    fn a_base_url_is_https_with_nothing_that_would_be_dropped() {
+        assert_eq!(https_url(" https://[::1]:8443/hub/ ").unwrap(), "https://[::1]:8443/hub");
+        for url in
+            ["http://hub", "hub", "https://hub:99999", "https://hub:x", "https://a@hub", "https://hub?a"]
+        {
+            assert!(https_url(url).is_err(), "{url}");
+        }
     }
 
     #[test]

@@ -66,7 +66,7 @@ impl Admission {
                 Outcome::OneOfSeveral(noted) if !dry_run => noted,
                 Outcome::OneOfSeveral(_) | Outcome::NotServing => return Ok(false),
             };
-            match self.index.write(&self.home, &*noted).await {
+            match self.index.write(&self.home, *noted).await {
                 Err(error) if client::is_conflict(&error) => sleep(Duration::from_millis(20)).await,
                 written => return written.map(|()| false),
             }

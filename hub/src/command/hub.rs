@@ -14,10 +14,7 @@ use k8s_openapi::{
     NamespaceResourceScope,
     api::{coordination::v1::Lease, core::v1::Secret},
 };
-use kube::{
-    Api, Client, Resource, ResourceExt,
-    api::{DynamicObject, ListParams},
-};
+use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
 
 use super::output::some_of;
 use crate::{
@@ -127,9 +124,7 @@ impl Hub {
         let mut statuses: Vec<(String, Option<CertificateStatus>)> =
             ours.map(|it| (it.name_any(), it.status)).collect();
         if profile.issuer.is_cert_manager() {
-            let kind = cert_manager::resource("Certificate");
-            let api: Api<DynamicObject> =
-                Api::namespaced_with(self.home.client.clone(), &self.home.namespace, &kind);
+            let api = cert_manager::api(&self.home, "Certificate");
             // Without cert-manager's CRD there are none, and each DNSRecord says so.
             let theirs = match list(&api, ListParams::default()).await {
                 Err(error) if client::is_missing(&error) => Vec::new(),

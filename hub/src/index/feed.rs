@@ -89,13 +89,13 @@ impl Index {
     pub(crate) async fn write<K: Indexed + serde::Serialize>(
         &self,
         home: &Home,
-        object: &K,
+        mut object: K,
     ) -> kube::Result<()> {
-        let (api, mut object) = (home.api::<K>(), object.clone());
-        let hub = self.state.read().identity.as_ref().map(|identity| identity.id.metadata(""));
-        let labels = &mut object.meta_mut().labels;
-        *labels = labels.take().or(hub.and_then(|hub| hub.labels));
-        let object = &object;
+        object.meta_mut().labels.get_or_insert_with(|| {
+            let identity = self.state.read().identity.clone();
+            identity.and_then(|identity| identity.id.metadata("").labels).unwrap_or_default()
+        });
+        let (api, object) = (home.api::<K>(), &object);
         self.remember(match object.resource_version() {
             Some(_) => api.replace(&object.name_any(), &client::post(), object).await?,
             None => api.create(&client::post(), object).await?,
@@ -105,13 +105,13 @@ impl Index {
 
     /// [`Self::write`] for an object that is the hub's alone. An empty entry tells the API server to stop
     /// tracking who set which field, which is much of the cost of an update.
-    pub(crate) async fn rewrite<K: Indexed + serde::Serialize>(
+    pub(crate) async fn write_untracked<K: Indexed + serde::Serialize>(
         &self,
         home: &Home,
         mut object: K,
     ) -> kube::Result<()> {
         object.meta_mut().managed_fields = object.resource_version().map(|_| vec![Default::default()]);
-        self.write(home, &object).await
+        self.write(home, object).await
     }
 
     pub(crate) fn apply<K: Indexed>(&self, change: Change<Arc<K::Kept>>) {

@@ -7,6 +7,7 @@ use fleetgate_shared::{
     host::Host,
     ownership::{Component, HubId},
     protocol::KeyPair,
+    table::Seen,
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
@@ -46,10 +47,8 @@ pub(super) fn read(secret: &Secret) -> SourceKey {
         holders: Holders::parse(annotation(HOLDERS_ANNOTATION)),
         leaf: leaf.filter(|leaf| leaf.names.iter().any(|named| Some(named.as_str()) == host_name(&name))),
         pair: Arc::new(pair),
-        metadata: ObjectMeta {
-            creation_timestamp: secret.creation_timestamp(),
-            ..client::identity(&secret.metadata)
-        },
+        seen: Seen::of(&secret.metadata),
+        created: secret.creation_timestamp(),
     }
 }
 

@@ -36,23 +36,25 @@ pub(super) struct CertManager {
     pub(super) surroundings: Surroundings,
 }
 
-impl CertManager {
-    fn api(&self, kind: &str) -> Api<DynamicObject> {
-        let (home, resource) = (&self.surroundings.home, resource(kind));
-        if kind == "ClusterIssuer" {
-            Api::all_with(home.client.clone(), &resource)
-        } else {
-            Api::namespaced_with(home.client.clone(), &home.namespace, &resource)
-        }
+/// One of cert-manager's kinds, as the hub sees it from its namespace.
+pub(crate) fn api(home: &Home, kind: &str) -> Api<DynamicObject> {
+    if kind == "ClusterIssuer" {
+        Api::all_with(home.client.clone(), &resource(kind))
+    } else {
+        Api::namespaced_with(home.client.clone(), &home.namespace, &resource(kind))
     }
+}
 
+impl CertManager {
     async fn step(&self, need: &Need<'_>) -> anyhow::Result<Progress> {
         let Surroundings { home, index, .. } = &self.surroundings;
         let certificate = self.ensure_certificate(need).await?;
         let pending = after(need.now, pause(&certificate, need.now));
         match (&need.known.key, need.usable) {
             // Deleting it is how cert-manager is asked for a new key. The clusters keep theirs until that comes.
-            (Some(key), None) if key.leaf.is_some() => index.delete::<Secret>(home, &key.metadata).await?,
+            (Some(key), None) if key.leaf.is_some() => {
+                index.delete::<Secret>(home, &key.seen.metadata()).await?
+            }
             (Some(key), Some(_))
                 if key.issuer != self.name() && condition(&certificate, "Ready", "True").is_some() =>
             {
@@ -77,7 +79,8 @@ impl CertManager {
     }
 
     async fn ensure_certificate(&self, need: &Need<'_>) -> anyhow::Result<DynamicObject> {
-        let (api, name, hub) = (self.api("Certificate"), need.host.as_str(), &self.surroundings.hub);
+        let (api, name, hub) =
+            (api(&self.surroundings.home, "Certificate"), need.host.as_str(), &self.surroundings.hub);
         let spec = json!({
             "dnsNames": need.names,
             "secretName": source::name(need.host),
@@ -114,7 +117,7 @@ impl CertManager {
     async fn trouble(&self, certificate: &DynamicObject) -> Option<String> {
         let (kind, name) = (&self.kind, &self.name);
         // Any other error means only that the hub may not read issuers, which it does not have to.
-        match self.api(kind).get(name).await {
+        match api(&self.surroundings.home, kind).get(name).await {
             Err(error) if client::is_missing(&error) => {
                 return Some(format!("there is no {kind} {name}; create it, or change --issuer"));
             }
@@ -132,7 +135,7 @@ impl CertManager {
 const MISSING_CRD: &str =
     "the hub's cluster has no CRD certificates.cert-manager.io; install cert-manager, or change --issuer";
 
-pub(crate) fn resource(kind: &str) -> ApiResource {
+fn resource(kind: &str) -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("cert-manager.io", "v1", kind))
 }
 
@@ -150,7 +153,7 @@ fn condition(object: &DynamicObject, kind: &str, status: &str) -> Option<String>
     let conditions = object.data["status"]["conditions"].as_array()?;
     let condition =
         conditions.iter().find(|condition| condition["type"] == kind && condition["status"] == status)?;
-    Some(condition["message"].as_str().unwrap_or_default().chars().take(400).collect())
+    Some(client::shortened(condition["message"].as_str().unwrap_or_default()))
 }
 
 impl Issuer for CertManager {
@@ -164,7 +167,7 @@ impl Issuer for CertManager {
 
     fn release<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, kube::Result<()>> {
         async move {
-            let api = self.api("Certificate");
+            let api = api(&self.surroundings.home, "Certificate");
             match api.get_metadata(host.as_str()).await {
                 Ok(found) if self.surroundings.hub.owns(&found.metadata) => {
                     client::delete_unchanged(&api, &found.metadata).await
@@ -179,8 +182,7 @@ impl Issuer for CertManager {
 
 /// For a hub with another issuer. cert-manager would write each Secret back as often as that one replaces it.
 pub(crate) async fn dismiss(home: &Home, hub: &HubId) {
-    let api: Api<DynamicObject> =
-        Api::namespaced_with(home.client.clone(), &home.namespace, &resource("Certificate"));
+    let api = api(home, "Certificate");
     let (ours, mut backoff) =
         (ListParams::default().labels(&format!("{HUB_LABEL}={hub}")), Backoff::default());
     let delete_all = || async {

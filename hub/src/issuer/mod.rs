@@ -78,7 +78,7 @@ pub(crate) struct IssuerSettings {
     #[arg(long = "issuer", env = "FLEETGATE_ISSUER", default_value = "builtin", value_name = "ISSUER")]
     pub(crate) choice: Choice,
     /// The ACME server. Using it accepts its terms of service.
-    #[arg(long, env = "FLEETGATE_ACME_DIRECTORY", default_value = "https://acme-v02.api.letsencrypt.org/directory", value_parser = crate::flag::https_url, value_name = "URL")]
+    #[arg(long, env = "FLEETGATE_ACME_DIRECTORY", default_value = "https://acme-v02.api.letsencrypt.org/directory", value_parser = fleetgate_shared::client::https_url, value_name = "URL")]
     acme_directory: String,
     /// The contact of the ACME account.
     #[arg(long, env = "FLEETGATE_ACME_EMAIL", value_name = "ADDRESS")]

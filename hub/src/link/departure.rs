@@ -97,7 +97,7 @@ impl Link {
                     return Ok(());
                 };
                 let holders = key.holders.without(&self.name);
-                Marks::of(&key, &holders).write(home, hub, index, &key.metadata).await
+                Marks::of(&key, &holders).write(home, hub, index, &key.seen.metadata()).await
             })
             .await;
         }

@@ -178,7 +178,7 @@ async fn write_labels(links: &Links, name: &str, registration: &Registration) ->
     if stored.as_deref() == Some(&wanted) {
         return Ok(());
     }
-    links.index.write(&links.home, &wanted).await
+    links.index.write(&links.home, wanted).await
 }
 
 /// GitOps tools prune whatever carries their label and is not in Git.

@@ -287,7 +287,7 @@ mod tests {
             cluster_namespaces: Vec::new(),
             cluster_selector: None,
             issuer: "builtin".parse().unwrap(),
-            dns_provider: text(),
+            dns_provider: crate::profile::DnsProvider::Builtin,
             dns_ttl: 1,
         };
         let page = Page {

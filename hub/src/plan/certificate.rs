@@ -5,10 +5,10 @@ use std::{sync::Arc, time::Duration};
 use fleetgate_shared::{
     api::{Certificate, Finding},
     protocol::KeyPair,
+    table::Seen,
 };
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::ObjectMeta;
 
 use super::{holders::Holders, record::READY};
 
@@ -22,7 +22,8 @@ pub(crate) const OUTLIVES_RETENTION: &str = "acme-";
 /// A host's Secret on the hub.
 #[derive(Debug)]
 pub(crate) struct SourceKey {
-    pub(crate) metadata: ObjectMeta,
+    pub(crate) seen: Seen,
+    pub(crate) created: Option<Time>,
     /// The key was made for this owner of the host, and never goes to the next one.
     pub(crate) owner: String,
     pub(crate) issuer: String,

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use fleetgate_shared::ownership::HubId;
 use hickory_proto::rr::TSigner;
 
@@ -15,7 +15,12 @@ use super::{
     route53::Route53,
 };
 use crate::{
-    flag::duration, home::Home, index::Index, lease::Fence, metrics::Metrics, profile::Profile,
+    flag::duration,
+    home::Home,
+    index::Index,
+    lease::Fence,
+    metrics::Metrics,
+    profile::{DnsProvider, Profile},
     resolver::Lookups,
 };
 
@@ -24,7 +29,7 @@ use crate::{
 pub(crate) struct Flags {
     /// Where records are published. The built-in server answers in any case.
     #[arg(long, env = "FLEETGATE_DNS_PROVIDER", default_value = "builtin", ignore_case = true)]
-    dns_provider: Name,
+    pub(crate) dns_provider: DnsProvider,
     /// How often the provider's whole zone is compared with what it should hold.
     #[arg(long, env = "FLEETGATE_DNS_REPAIR_INTERVAL", default_value = "30s", value_parser = interval, value_name = "DURATION")]
     dns_repair_interval: Duration,
@@ -40,18 +45,6 @@ pub(crate) struct Flags {
     /// How DNSEndpoints carry weights. Only external-dns's provider aws takes them.
     #[arg(long, env = "FLEETGATE_EXTERNAL_DNS_WEIGHTS", default_value = "none", ignore_case = true)]
     external_dns_weights: Weights,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Name {
-    /// Only the hub's own name server.
-    Builtin,
-    /// Dynamic updates, signed with TSIG.
-    Rfc2136,
-    /// Amazon Route 53, with the SDK's usual credentials.
-    Route53,
-    /// DNSEndpoints in the hub's namespace.
-    ExternalDns,
 }
 
 /// A provider whose flags were checked.
@@ -79,36 +72,19 @@ pub(crate) struct Term {
 }
 
 impl Flags {
-    pub(crate) fn name(&self) -> String {
-        self.dns_provider.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
-    }
-
-    pub(crate) fn is_builtin(&self) -> bool {
-        self.dns_provider == Name::Builtin
-    }
-
-    pub(crate) fn is_external_dns(&self) -> bool {
-        self.dns_provider == Name::ExternalDns
-    }
-
     /// Reads the key file, so only a replica that may lead calls it. `None` for the built-in server.
     pub(crate) fn choose(&self, resolver: Option<SocketAddr>) -> anyhow::Result<Option<Choice>> {
-        for (given, flag, owner, owner_name) in [
-            (self.rfc2136_server.is_some(), "--rfc2136-server", Name::Rfc2136, "rfc2136"),
-            (self.rfc2136_key_file.is_some(), "--rfc2136-key-file", Name::Rfc2136, "rfc2136"),
-            (self.route53_zone_id.is_some(), "--route53-zone-id", Name::Route53, "route53"),
-            (
-                self.external_dns_weights != Weights::None,
-                "--external-dns-weights",
-                Name::ExternalDns,
-                "external-dns",
-            ),
+        for (given, flag, owner) in [
+            (self.rfc2136_server.is_some(), "--rfc2136-server", DnsProvider::Rfc2136),
+            (self.rfc2136_key_file.is_some(), "--rfc2136-key-file", DnsProvider::Rfc2136),
+            (self.route53_zone_id.is_some(), "--route53-zone-id", DnsProvider::Route53),
+            (self.external_dns_weights != Weights::None, "--external-dns-weights", DnsProvider::ExternalDns),
         ] {
-            ensure!(!given || self.dns_provider == owner, "{flag} needs --dns-provider {owner_name}");
+            ensure!(!given || self.dns_provider == owner, "{flag} needs --dns-provider {owner}");
         }
         Ok(Some(Choice(match self.dns_provider {
-            Name::Builtin => return Ok(None),
-            Name::Rfc2136 => {
+            DnsProvider::Builtin => return Ok(None),
+            DnsProvider::Rfc2136 => {
                 let server = self.rfc2136_server.context("--dns-provider rfc2136 needs --rfc2136-server")?;
                 let file = self
                     .rfc2136_key_file
@@ -120,8 +96,8 @@ impl Flags {
                     key.with_context(|| format!("--rfc2136-key-file {}", file.display()))?,
                 )
             }
-            Name::Route53 => Chosen::Route53(self.route53_zone_id.clone()),
-            Name::ExternalDns => {
+            DnsProvider::Route53 => Chosen::Route53(self.route53_zone_id.clone()),
+            DnsProvider::ExternalDns => {
                 Chosen::ExternalDns(self.external_dns_weights, Arc::new(Lookups::new(resolver)?))
             }
         })))

@@ -41,8 +41,7 @@ pub(crate) async fn keep(
             let metadata =
                 stored.map_or_else(|| hub.metadata(&home.name(CONFIG_MAP)), |stored| stored.metadata.clone());
             let data = Some(data(&wanted, &profile));
-            if let Err(error) =
-                index.write(&home, &ConfigMap { metadata, data, ..ConfigMap::default() }).await
+            if let Err(error) = index.write(&home, ConfigMap { metadata, data, ..ConfigMap::default() }).await
             {
                 report_failure("store the webhook configurations", &error);
                 backoff.wait().await;

@@ -47,7 +47,7 @@ impl Hosts {
                 let wanted =
                     certificate::respecified(stored, known.plan.certificate_names(&want.host), issuer);
                 if wanted != **stored {
-                    self.index.write(&self.home, &wanted).await?;
+                    self.index.write(&self.home, wanted).await?;
                 }
             }
             (None, Some(stored)) => self.index.delete::<Certificate>(&self.home, &stored.metadata).await?,
@@ -69,7 +69,7 @@ impl Hosts {
             known.key.as_ref().filter(|key| unrightful.is_none() && key.leaf_for(&want.owner).is_some());
         match usable.map(|key| (key, key.holders.with(&entitled))) {
             Some((key, holders)) if holders != key.holders => {
-                Marks::of(key, &holders).write(&self.home, &self.hub, &self.index, &key.metadata).await
+                Marks::of(key, &holders).write(&self.home, &self.hub, &self.index, &key.seen.metadata()).await
             }
             _ => Ok(()),
         }
@@ -79,10 +79,11 @@ impl Hosts {
     async fn release_when_due(&self, host: &Host, known: &HostView) -> anyhow::Result<()> {
         let unused_since = match &known.record {
             Some(record) => record.status.as_ref().and_then(|status| status.unused_since.as_ref()),
-            None => (known.certificate.iter().map(|certificate| &certificate.metadata))
-                .chain(known.key.iter().map(|key| &key.metadata))
-                .filter_map(|metadata| metadata.creation_timestamp.as_ref())
-                .max(),
+            None => {
+                (known.certificate.iter().flat_map(|certificate| &certificate.metadata.creation_timestamp))
+                    .chain(known.key.iter().flat_map(|key| &key.created))
+                    .max()
+            }
         };
         let Some(due) =
             unused_since.filter(|_| !known.plan.mentioned).map(|since| after(since.0, self.retention))
@@ -104,7 +105,7 @@ impl Hosts {
                 .filter(|leaf| key.issuer.starts_with(OUTLIVES_RETENTION) && leaf.not_after > now)
             {
                 Some(leaf) => self.index.revisit(host, leaf.not_after),
-                None => self.index.delete::<Secret>(&self.home, &key.metadata).await?,
+                None => self.index.delete::<Secret>(&self.home, &key.seen.metadata()).await?,
             }
         }
         if let Some(certificate) = &known.certificate {

@@ -131,14 +131,14 @@ impl Issuance {
                 let Some(key) = key else { return Ok(None) };
                 // The former holders stay listed, since the key may be the same.
                 Marks { holders: &key.holders, ..marks }
-                    .write(&self.home, &self.hub, &self.index, &key.metadata)
+                    .write(&self.home, &self.hub, &self.index, &key.seen.metadata())
                     .await?;
             }
             Progress::Issued(pair) => {
                 let name = source::name(host);
                 let mut metadata = marks.metadata(&self.hub, &name);
-                metadata.resource_version = key.and_then(|key| key.metadata.resource_version.clone());
-                let written = self.index.write(&self.home, &pair.to_secret(metadata)).await;
+                metadata.resource_version = key.and_then(|key| key.seen.metadata().resource_version);
+                let written = self.index.write(&self.home, pair.to_secret(metadata)).await;
                 if written.as_ref().is_err_and(client::is_conflict)
                     && !self.hub.owns(&self.home.api::<Secret>().get_metadata(&name).await?.metadata)
                 {

@@ -8,6 +8,7 @@ use fleetgate_shared::{
     ownership::HubId,
     protocol::Report,
     route::Route,
+    watch::lull,
 };
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -20,10 +21,11 @@ use crate::{
     plan,
 };
 
-/// After a round that wrote several slices, so that a burst of Ingresses shares the next one.
-const GATHER: Duration = Duration::from_millis(20);
-/// A round costs the API server in proportion to the cluster's routes.
-const GATHER_PER_ROUTE: Duration = Duration::from_micros(200);
+/// After a round that wrote several slices the next one waits for such a lull, so that a burst shares it.
+const LULL: Duration = Duration::from_millis(20);
+/// A round costs the API server in proportion to the cluster's routes, and a larger cluster reports less often.
+const LULL_PER_ROUTE: Duration = Duration::from_micros(100);
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Slices<'a> {
     pub(crate) home: &'a Home,
@@ -46,7 +48,10 @@ impl<'a> Slices<'a> {
             if let Some((routes, storing)) = storing {
                 match storing.await {
                     Ok(0 | 1) => {}
-                    Ok(_) => tokio::time::sleep(GATHER + GATHER_PER_ROUTE.mul_f64(routes as f64)).await,
+                    Ok(_) => {
+                        let gap = LULL + LULL_PER_ROUTE.mul_f64(routes as f64);
+                        lull(&mut report.clone(), gap, LONGEST_WAIT.max(2 * gap)).await;
+                    }
                     Err(error) => {
                         report_failure("store the cluster's routes", &error);
                         backoff.wait().await;
@@ -87,7 +92,7 @@ impl<'a> Slices<'a> {
 
         async move {
             let mut outcomes =
-                join_all(writes.into_iter().map(|slice| self.index.rewrite(self.home, slice))).await;
+                join_all(writes.into_iter().map(|slice| self.index.write_untracked(self.home, slice))).await;
             outcomes.extend(
                 join_all(emptied.iter().map(|slice| self.index.delete::<RouteSlice>(self.home, slice))).await,
             );

@@ -48,7 +48,7 @@ async fn write(
     if let Some(stored) = &known.certificate {
         let wanted = certificate::updated(stored, leaf, &issued, now);
         if wanted != **stored {
-            index.write(home, &wanted).await?;
+            index.write(home, wanted).await?;
         }
     }
     let progress = record::Progress {
@@ -61,7 +61,7 @@ async fn write(
         let later = pace.lock().postpone(&host, known.plan.standings.len(), REST_PER_CLUSTER);
         match later {
             Some(later) => index.revisit(&host, later),
-            None => index.rewrite(home, wanted).await?,
+            None => index.write_untracked(home, wanted).await?,
         }
     }
     Ok(())

@@ -45,6 +45,8 @@ pub(crate) struct HostResolver {
     flights: DashMap<Host, Arc<Mutex<()>>>,
     reserving: Semaphore,
     deferred: Arc<Semaphore>,
+    /// Nobody waits for deferred reservations, so they share one connection.
+    deferred_turn: Mutex<()>,
 }
 
 pub(crate) struct Want {
@@ -75,6 +77,7 @@ impl HostResolver {
             flights: DashMap::new(),
             reserving: Semaphore::new(MAX_RESERVING),
             deferred: Arc::new(Semaphore::new(MAX_DEFERRED)),
+            deferred_turn: Mutex::default(),
         }
     }
 
@@ -133,6 +136,7 @@ impl HostResolver {
         tokio::spawn(async move {
             let _place = place;
             tokio::time::sleep(HEAD_START).await;
+            let _turn = resolver.deferred_turn.lock().await;
             // A replica that was frozen knows nothing of what became of the Ingress since.
             if called.elapsed() > 2 * HEAD_START {
                 return;

@@ -59,7 +59,7 @@ impl Candidate {
                 self.metrics.leader.set(1);
                 let mut term = self.begin_term(&fence)?;
                 tokio::select! {
-                    () = election.hold() => tracing::warn!("no longer leading"),
+                    cause = election.hold() => tracing::warn!(cause, "no longer leading"),
                     _ = term.join_next() => bail!("a task of the leader ended unexpectedly"),
                 }
                 self.metrics.leader.set(0);

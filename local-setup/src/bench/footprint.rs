@@ -9,19 +9,18 @@ use tokio::time::sleep;
 
 use super::{
     figure::{Figure, Target},
-    stage::{Balancer, HUB_NAMESPACE, NAMESPACE, Stage, UNAUDITED},
-    usage,
+    stage::{Controller, HUB_NAMESPACE, NAMESPACE, Stage, UNAUDITED},
 };
 use crate::resource::SECRETS;
 
 pub(super) async fn memory(binary: &Path) -> Result<Vec<Figure>> {
-    let (stage, balancer) = (Stage::start(binary, UNAUDITED).await?, Balancer::start().await?);
+    let (stage, controller) = (Stage::start(binary, UNAUDITED).await?, Controller::start().await?);
     let east = stage.workload_cluster("east").await?;
-    let memory = |name: &str| usage::memory(stage.hub.process(), name);
+    let memory = |name: &str| stage.hub.process().memory(name);
     let (idle, idle_files, mut figures) = (memory("VmRSS")?, memory("RssFile")?, Vec::new());
     for (numbers, most) in [(0..300, 30.0), (300..1000, 34.0)] {
         let name = format!("Resident memory, {} Ingresses", numbers.end);
-        stage.publish(&east, numbers, &balancer).await?;
+        stage.publish(&east, numbers, &controller).await?;
         stage.settle().await?;
         figures.push(Figure::new(name, memory("VmRSS")?, "MiB").beside(idle).target(Target::AtMost(most)));
     }
@@ -33,12 +32,12 @@ pub(super) async fn memory(binary: &Path) -> Result<Vec<Figure>> {
 
 /// The Secrets reach the hub's watches first and, after a restart, its lists. The higher peak counts.
 pub(super) async fn secrets(binary: &Path) -> Result<Vec<Figure>> {
-    let (stage, balancer) = (Stage::start(binary, UNAUDITED).await?, Balancer::start().await?);
+    let (stage, controller) = (Stage::start(binary, UNAUDITED).await?, Controller::start().await?);
     let east = stage.workload_cluster("east").await?;
-    let host = stage.publish(&east, 0..300, &balancer).await?.remove(0);
+    let host = stage.publish(&east, 0..300, &controller).await?.remove(0);
     stage.settle().await?;
     stage.restart(&host).await?;
-    let peak = || usage::memory(stage.hub.process(), "VmHWM");
+    let peak = || stage.hub.process().peak_memory();
     let (without, megabyte, mut figures) = (peak()?, BASE64.encode(&vec![b'x'; 1_000_000]), Vec::new());
     for (place, secrets) in [
         ("the hub's namespace", stage.control.objects(SECRETS, HUB_NAMESPACE)),
@@ -60,10 +59,10 @@ pub(super) async fn secrets(binary: &Path) -> Result<Vec<Figure>> {
 
 pub(super) async fn writes(binary: &Path) -> Result<Vec<Figure>> {
     const USER: &str = "hub";
-    let (stage, balancer) = (Stage::start(binary, USER).await?, Balancer::start().await?);
+    let (stage, controller) = (Stage::start(binary, USER).await?, Controller::start().await?);
     let east = stage.workload_cluster("east").await?;
     let written = || anyhow::Ok((stage.control.writes_by(USER)?.len() + east.writes_by(USER)?.len()) as f64);
-    let host = stage.publish(&east, 0..300, &balancer).await?.remove(0);
+    let host = stage.publish(&east, 0..300, &controller).await?.remove(0);
     stage.settle().await?;
     let (publishing, calls) = (written()?, east.calls_by(USER)?.len());
 

@@ -8,13 +8,11 @@ mod scale;
 mod simulated;
 mod speed;
 mod stage;
-mod usage;
 
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::figure::Figure;
 
@@ -41,9 +39,8 @@ pub enum Measure {
 /// Runs all measures if none is named, and fails if a target is missed. `clusters` is the size of the large fleet.
 pub async fn run(hub: &Path, measures: &[Measure], clusters: usize) -> Result<()> {
     // Each simulated cluster takes three descriptors here and two in the hub, which inherits the limit.
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
-    println!("{}\n\n{}", usage::machine()?, Figure::heading());
+    crate::raise_file_limit()?;
+    println!("{}\n\n{}", crate::usage::machine()?, Figure::heading());
     let mut missed = 0;
     for measure in if measures.is_empty() { Measure::value_variants() } else { measures } {
         let figures = match measure {

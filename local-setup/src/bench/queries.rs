@@ -6,18 +6,18 @@ use anyhow::{Context, Result, ensure};
 
 use super::{
     figure::{Figure, Target, median},
-    stage::{Balancer, Stage, UNAUDITED, ZONE},
+    stage::{Controller, Stage, UNAUDITED, ZONE},
 };
 use crate::{net::Dns, process::isolated, run, services::Bind, tools::Tool};
 
 const ROUNDS: usize = 3;
 
 pub(super) async fn per_second(binary: &Path) -> Result<Vec<Figure>> {
-    let (stage, balancer) = (Stage::start(binary, UNAUDITED).await?, Balancer::start().await?);
+    let (stage, controller) = (Stage::start(binary, UNAUDITED).await?, Controller::start().await?);
     let east = stage.workload_cluster("east").await?;
-    let hosts = stage.publish(&east, 0..1000, &balancer).await?;
+    let hosts = stage.publish(&east, 0..1000, &controller).await?;
     let fleet = stage.control.fleet();
-    let records: String = hosts.iter().map(|host| format!("{host}. A {}\n", balancer.address)).collect();
+    let records: String = hosts.iter().map(|host| format!("{host}. A {}\n", controller.address)).collect();
     let questions =
         fleet.write("questions", &hosts.iter().map(|host| format!("{host} A\n")).collect::<String>())?;
     // dnsperf takes its share of the cores, so on a small machine BIND may do better with one thread.
@@ -28,7 +28,7 @@ pub(super) async fn per_second(binary: &Path) -> Result<Vec<Figure>> {
 
     for server in [stage.hub.dns(), single.dns(), threaded.dns()] {
         ensure!(
-            server.addresses(&hosts[0]).await? == [balancer.address].into(),
+            server.addresses(&hosts[0]).await? == [controller.address].into(),
             "a server has no address to give"
         );
     }

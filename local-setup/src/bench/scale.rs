@@ -17,8 +17,7 @@ use super::{
     figure::{Figure, Target, median},
     simulated::{HEARTBEAT, SimulatedAgent},
     speed::POLL,
-    stage::{Balancer, PATIENCE, Stage, UNAUDITED, derived_host, expose, name, timed},
-    usage,
+    stage::{Controller, PATIENCE, Stage, UNAUDITED, derived_host, expose, name, timed},
 };
 use crate::{
     Cluster,
@@ -40,6 +39,8 @@ struct Costs {
     fill_seconds: f64,
     fill_cpu: f64,
     fill_writes: f64,
+    /// Times that the leader lost its Lease, or took a running agent for silent.
+    false_alarms: f64,
     idle_cpu: f64,
     change: Change,
     start_seconds: f64,
@@ -60,6 +61,7 @@ pub(super) async fn compare(binary: &Path, clusters: usize) -> Result<Vec<Figure
     eprintln!("With {} clusters: {small:.2?}", clusters / 10);
     let mut population = Population::start(binary, clusters).await?;
     let large = population.measure().await?;
+    eprintln!("With {clusters} clusters: {large:.2?}");
     let hanging = population.with_a_tenth_hanging().await?;
 
     let both = |name: &str, unit, cost: fn(&Costs) -> f64| {
@@ -73,6 +75,8 @@ pub(super) async fn compare(binary: &Path, clusters: usize) -> Result<Vec<Figure
         both("CPU to publish every host", "s", |it| it.fill_cpu).target(twelvefold),
         both("time to publish every host", "s", |it| it.fill_seconds),
         both("writes to publish every host", "", |it| it.fill_writes),
+        both("lost Leases and agents taken for silent meanwhile", "", |it| it.false_alarms)
+            .target(Target::AtMost(0.0)),
         both("CPU while idle, of one core", "%", |it| it.idle_cpu * 100.0).target(twelvefold),
         both("start-up until DNS answers", "s", |it| it.start_seconds).target(twelvefold),
         both("writes on restart", "", |it| it.restart_writes).target(Target::AtMost(0.0)),
@@ -90,9 +94,9 @@ struct Population {
     agents: Vec<(usize, SimulatedAgent)>,
     real: Vec<Cluster>,
     stage: Stage,
-    balancers: Vec<Balancer>,
+    controllers: Vec<Controller>,
     /// Where an Ingress is moved to, and back from.
-    elsewhere: Balancer,
+    elsewhere: Controller,
     /// The way to the hub for the agents that will hang.
     relay: Relay,
 }
@@ -108,8 +112,8 @@ impl Population {
         let mut population = Self {
             agents: Vec::new(),
             real: Vec::new(),
-            balancers: try_join_all((0..clusters).map(|_| Balancer::start())).await?,
-            elsewhere: Balancer::start().await?,
+            controllers: try_join_all((0..clusters).map(|_| Controller::start())).await?,
+            elsewhere: Controller::start().await?,
             relay: Relay::to(stage.hub.webhook_addr()).await?,
             stage,
         };
@@ -121,7 +125,7 @@ impl Population {
                 continue;
             }
             let hub = if hangs(number) { population.relay.addr() } else { stage.hub.webhook_addr() };
-            let (names, address) = (population.ingresses_in(number), population.balancers[number].address);
+            let (names, address) = (population.ingresses_in(number), population.controllers[number].address);
             let agent = SimulatedAgent::new(&cluster, hub, &secret_text(&ca, "tls.crt")?, names, address)?;
             let labels = json!({"fleetgate.dev/hub": ca["metadata"]["labels"]["fleetgate.dev/hub"]});
             let object =
@@ -134,15 +138,15 @@ impl Population {
     }
 
     fn hosts(&self) -> std::ops::Range<usize> {
-        0..self.balancers.len() * HOSTS_PER_CLUSTER
+        0..self.controllers.len() * HOSTS_PER_CLUSTER
     }
 
     fn clusters_of(&self, host: usize) -> impl Iterator<Item = usize> {
-        (host..host + COPIES).map(|cluster| cluster % self.balancers.len())
+        (host..host + COPIES).map(|cluster| cluster % self.controllers.len())
     }
 
     fn addresses_of(&self, host: usize) -> Vec<IpAddr> {
-        self.clusters_of(host).map(|cluster| self.balancers[cluster].address).collect()
+        self.clusters_of(host).map(|cluster| self.controllers[cluster].address).collect()
     }
 
     fn ingresses_in(&self, cluster: usize) -> impl Iterator<Item = String> {
@@ -151,18 +155,17 @@ impl Population {
     }
 
     fn cpu(&self) -> Result<f64> {
-        usage::cpu_seconds(self.stage.hub.process())
-    }
-
-    async fn writes(&self) -> Result<f64> {
-        usage::writes(&self.stage.control).await
+        self.stage.hub.process().cpu_seconds()
     }
 
     async fn measure(&mut self) -> Result<Costs> {
-        let (started, cpu, writes) = (Instant::now(), self.cpu()?, self.writes().await?);
+        let (started, cpu, writes) = (Instant::now(), self.cpu()?, self.stage.writes().await?);
         self.fill().await?;
         let (fill_seconds, fill_cpu) = (started.elapsed().as_secs_f64(), self.cpu()? - cpu);
-        let fill_writes = self.writes().await? - writes;
+        let fill_writes = self.stage.writes().await? - writes;
+        let log = self.stage.hub.process().log();
+        let false_alarms =
+            (log.matches("no longer leading").count() + log.matches("AgentSilent").count()) as f64;
 
         sleep(Duration::from_secs(3)).await;
         let cpu = self.cpu()?;
@@ -170,17 +173,18 @@ impl Population {
         let idle_cpu = (self.cpu()? - cpu) / HEARTBEAT.as_secs_f64();
         let change = self.changes(idle_cpu).await?;
 
-        let peak = || usage::memory(self.stage.hub.process(), "VmHWM");
-        let (first_peak, writes) = (peak()?, self.writes().await?);
+        let peak = || self.stage.hub.process().peak_memory();
+        let (first_peak, writes) = (peak()?, self.stage.writes().await?);
         let start_seconds = self.stage.restart(&derived_host(&name(0))).await?;
         // By then every agent has called again.
         sleep(HEARTBEAT).await;
         self.all_resolve().await?;
-        let (restart_writes, peak_memory) = (self.writes().await? - writes, first_peak.max(peak()?));
+        let (restart_writes, peak_memory) = (self.stage.writes().await? - writes, first_peak.max(peak()?));
         Ok(Costs {
             fill_seconds,
             fill_cpu,
             fill_writes,
+            false_alarms,
             idle_cpu,
             change,
             start_seconds,
@@ -192,7 +196,7 @@ impl Population {
     /// Every cluster brings all of its Ingresses at the same moment.
     async fn fill(&mut self) -> Result<()> {
         self.agents.iter_mut().try_for_each(|(_, agent)| agent.start())?;
-        let real = self.real.iter().zip(&self.balancers).enumerate();
+        let real = self.real.iter().zip(&self.controllers).enumerate();
         try_join_all(real.map(|(number, (real, at))| expose(real, self.ingresses_in(number), at.address)))
             .await?;
         self.all_resolve().await?;
@@ -200,7 +204,7 @@ impl Population {
             let record = self.stage.objects(DNS_RECORDS).get(&derived_host(EVERYWHERE)).await?;
             let counts =
                 [&record["spec"]["endpoints"], &record["status"]["probes"]].map(|list| items(list).len());
-            ensure!(counts == [self.balancers.len(); 2], "endpoints and probes: {counts:?}");
+            ensure!(counts == [self.controllers.len(); 2], "endpoints and probes: {counts:?}");
             Ok(())
         })
         .await?;
@@ -212,14 +216,14 @@ impl Population {
         for host in self.hosts() {
             self.stage.resolves(&derived_host(&name(host)), &self.addresses_of(host), pause).await?;
         }
-        let all: Vec<IpAddr> = self.balancers.iter().map(|balancer| balancer.address).collect();
+        let all: Vec<IpAddr> = self.controllers.iter().map(|controller| controller.address).collect();
         self.stage.resolves(&derived_host(EVERYWHERE), &all, pause).await
     }
 
     /// Moves Ingresses away and back, in the same number of clusters whatever the fleet's size. It lasts one
     /// heartbeat, so that what the hub does anyway can be taken off.
     async fn changes(&self, idle_cpu: f64) -> Result<Change> {
-        let writes = self.writes().await?;
+        let writes = self.stage.writes().await?;
         let (started, cpu) = (tokio::time::Instant::now(), self.cpu()?);
         let agents = self.agents.iter().filter(|(cluster, _)| !hangs(*cluster)).take(CHANGES / 4).cycle();
         let (mut moved, mut times) = (BTreeSet::new(), Vec::new());
@@ -236,9 +240,9 @@ impl Population {
         }
         sleep_until(started + HEARTBEAT).await;
         let cpu = self.cpu()? - cpu - idle_cpu * started.elapsed().as_secs_f64();
-        let writes = self.writes().await? - writes;
+        let writes = self.stage.writes().await? - writes;
         for (cluster, agent) in self.agents.iter().filter(|(cluster, _)| moved.contains(cluster)) {
-            agent.set_address(&name(*cluster), self.balancers[*cluster].address);
+            agent.set_address(&name(*cluster), self.controllers[*cluster].address);
         }
         self.stage.settle().await?;
         let count = times.len() as f64;
@@ -256,7 +260,7 @@ impl Population {
             real.process().freeze()?;
         }
         let hanging: BTreeSet<String> =
-            (0..self.balancers.len()).filter(|it| hangs(*it)).map(|it| format!("cluster-{it}")).collect();
+            (0..self.controllers.len()).filter(|it| hangs(*it)).map(|it| format!("cluster-{it}")).collect();
         let (started, mut worst) = (Instant::now(), 0.0);
         loop {
             worst = self.changes(0.0).await?.milliseconds.max(worst);

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::{
     figure::{Figure, Target, median, percentile},
-    stage::{Balancer, NAMESPACE, Stage, UNAUDITED, ingress, name, set_address, timed},
+    stage::{Controller, NAMESPACE, Stage, UNAUDITED, ingress, name, set_address, timed},
 };
 use crate::{
     Cluster,
@@ -27,18 +27,22 @@ fn batches() -> impl Iterator<Item = Range<usize>> {
 
 pub(super) async fn create(binary: &Path) -> Result<Vec<Figure>> {
     let stage = Stage::start(binary, UNAUDITED).await?;
-    let (east, bare, allowing, patching) = tokio::try_join!(
+    let (east, bare, allowing, patching, constant) = tokio::try_join!(
         stage.workload_cluster("east"),
         stage.bare_cluster("bare"),
         stage.bare_cluster("allowing"),
-        stage.bare_cluster("patching")
+        stage.bare_cluster("patching"),
+        stage.bare_cluster("constant")
     )?;
     // The hub allows whatever comes to a path that it does not know.
-    install_plain_webhook(&east, &allowing, "/unknown").await?;
-    install_plain_webhook(&east, &patching, "").await?;
-    let mut samples: [Vec<f64>; 4] = Default::default();
+    install_plain_webhook(&east, &allowing, "/unknown", &[None]).await?;
+    install_plain_webhook(&east, &patching, "", &[None]).await?;
+    install_plain_webhook(&east, &constant, "", &[Some(false), Some(true)]).await?;
+    let mut samples: [Vec<f64>; 5] = Default::default();
     for batch in [WARM_UP].into_iter().chain(batches()) {
-        for (cluster, samples) in [&east, &bare, &allowing, &patching].into_iter().zip(&mut samples) {
+        for (cluster, samples) in
+            [&east, &bare, &allowing, &patching, &constant].into_iter().zip(&mut samples)
+        {
             let times = submit(cluster, batch.clone()).await?;
             samples.extend(times.into_iter().filter(|_| batch != WARM_UP));
             // What the hub still has to do would slow the others down.
@@ -48,14 +52,14 @@ pub(super) async fn create(binary: &Path) -> Result<Vec<Figure>> {
         }
     }
     let sustained = submit(&east, 1000..2000).await?;
-    for cluster in [&east, &patching] {
+    for cluster in [&east, &patching, &constant] {
         for stored in cluster.objects(INGRESSES, NAMESPACE).list("").await? {
             managed_host(&stored)?;
         }
     }
     let allowed = stage.hub.metric(r#"fleetgate_admission_requests_total{outcome="unchanged"}"#).await?;
     ensure!(allowed >= (ROUNDS * BATCH) as f64, "the allow-all webhook was called only {allowed} times");
-    let [hub, bare, allowing, patching] = samples;
+    let [hub, bare, allowing, patching, constant] = samples;
     Ok(vec![
         Figure::new("Ingress create, median", median(&hub), "ms")
             .beside(median(&bare))
@@ -65,30 +69,43 @@ pub(super) async fn create(binary: &Path) -> Result<Vec<Figure>> {
             .beside(median(&bare)),
         Figure::new("  median with the hub's patch and no matchConditions", median(&patching), "ms")
             .beside(median(&bare)),
+        Figure::new("  median with the patch and two constant matchConditions", median(&constant), "ms")
+            .beside(median(&bare)),
         Figure::new("  median of 1,000 without a pause", median(&sustained), "ms").beside(median(&bare)),
     ])
 }
 
-/// Calls the hub as `registered` does, but through one entry with no conditions.
-async fn install_plain_webhook(registered: &Cluster, cluster: &Cluster, suffix: &str) -> Result<()> {
+/// Calls the hub as `registered` does, but through entries that have a constant for a condition, or none.
+async fn install_plain_webhook(
+    registered: &Cluster,
+    cluster: &Cluster,
+    suffix: &str,
+    conditions: &[Option<bool>],
+) -> Result<()> {
     let mut entry = registered.objects(MUTATING_WEBHOOKS, "").get("fleetgate").await?["webhooks"][0].take();
     let url = entry["clientConfig"]["url"].as_str().context("the webhook has no URL")?;
     entry["clientConfig"]["url"] = format!("{url}{suffix}").into();
-    (entry["matchConditions"], entry["reinvocationPolicy"]) = (json!([]), json!("Never"));
-    let configuration = json!({"metadata": {"name": "plain"}, "webhooks": [entry]});
+    entry["reinvocationPolicy"] = "Never".into();
+    let entries = conditions.iter().enumerate().map(|(number, condition)| {
+        let condition = condition.map(|holds| json!({"name": "constant", "expression": holds.to_string()}));
+        entry["name"] = format!("plain-{number}.bench.test").into();
+        entry["matchConditions"] = json!(condition.as_slice());
+        entry.clone()
+    });
+    let configuration = json!({"metadata": {"name": "plain"}, "webhooks": Vec::from_iter(entries)});
     cluster.objects(MUTATING_WEBHOOKS, "").create(&configuration).await.map(drop)
 }
 
 pub(super) async fn burst(binary: &Path) -> Result<Vec<Figure>> {
-    let (stage, balancer) = (Stage::start(binary, UNAUDITED).await?, Balancer::start().await?);
+    let (stage, controller) = (Stage::start(binary, UNAUDITED).await?, Controller::start().await?);
     let (east, bare) = tokio::try_join!(stage.workload_cluster("east"), stage.bare_cluster("bare"))?;
     submit(&bare, WARM_UP).await?;
-    stage.publish(&east, WARM_UP, &balancer).await?;
+    stage.publish(&east, WARM_UP, &controller).await?;
     let (mut submitted, mut published) = (Vec::new(), Vec::new());
     for batch in batches() {
         stage.settle().await?;
         submitted.push(timed(submit(&bare, batch.clone())).await?);
-        published.push(timed(stage.publish(&east, batch, &balancer)).await?);
+        published.push(timed(stage.publish(&east, batch, &controller)).await?);
     }
     let figure = Figure::new("300 new Ingresses resolve and have their keys", median(&published), "ms");
     Ok(vec![figure.beside(median(&submitted)).target(Target::TimesAtMost(6.0))])
@@ -97,7 +114,7 @@ pub(super) async fn burst(binary: &Path) -> Result<Vec<Figure>> {
 pub(super) async fn change(binary: &Path) -> Result<Vec<Figure>> {
     let stage = Stage::start(binary, UNAUDITED).await?;
     let (east, bare) = tokio::try_join!(stage.workload_cluster("east"), stage.bare_cluster("bare"))?;
-    let (before, after) = (Balancer::start().await?, Balancer::start().await?);
+    let (before, after) = (Controller::start().await?, Controller::start().await?);
     let hosts = stage.publish(&east, 0..BATCH, &before).await?;
     submit(&bare, 0..BATCH).await?;
     for number in 0..BATCH {

@@ -12,11 +12,12 @@ use anyhow::{Context, Result, ensure};
 use data_encoding::HEXLOWER;
 use futures::{StreamExt, channel::mpsc};
 use hickory_proto::rr::RecordType;
+use reqwest::Method;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, time::sleep};
 
-use super::{figure::milliseconds, usage};
+use super::figure::milliseconds;
 use crate::{
     Cluster, Fleet, Replica,
     background::{self, Task},
@@ -42,12 +43,12 @@ pub(super) struct Stage {
 }
 
 /// An Ingress controller's address, which answers the hub's probes.
-pub(super) struct Balancer {
+pub(super) struct Controller {
     pub(super) address: IpAddr,
     _accepting: Task,
 }
 
-impl Balancer {
+impl Controller {
     pub(super) async fn start() -> Result<Self> {
         let address = fresh_address()?;
         let listener =
@@ -101,11 +102,11 @@ impl Stage {
         &self,
         cluster: &Cluster,
         numbers: Range<usize>,
-        balancer: &Balancer,
+        controller: &Controller,
     ) -> Result<Vec<String>> {
-        let hosts = expose(cluster, numbers.map(name), balancer.address).await?;
+        let hosts = expose(cluster, numbers.map(name), controller.address).await?;
         for host in &hosts {
-            self.resolves(host, &[balancer.address], Duration::from_millis(5)).await?;
+            self.resolves(host, &[controller.address], Duration::from_millis(5)).await?;
         }
         let keys = cluster.objects(SECRETS, NAMESPACE).list("").await?;
         let keys: BTreeSet<&str> = keys.iter().filter_map(|key| key["metadata"]["name"].as_str()).collect();
@@ -136,12 +137,27 @@ impl Stage {
         Ok(response.answers.iter().filter_map(|record| record.data.ip_addr()).collect())
     }
 
+    /// Attempts so far to write fleetgate's kinds, Secrets and Events. Unlike the audit log, counting costs nothing.
+    pub(super) async fn writes(&self) -> Result<f64> {
+        let metrics = self.control.request(Method::GET, "/metrics", None).await?.success()?;
+        let series = metrics.as_str().context("no metrics")?.lines();
+        let counts = series.filter(|line| {
+            let has = |label: &str, values: &[&str]| {
+                values.iter().any(|value| line.contains(&format!(r#",{label}="{value}""#)))
+            };
+            line.starts_with("apiserver_request_total{")
+                && has("verb", &["POST", "PUT", "PATCH", "APPLY", "DELETE"])
+                && (has("group", &["fleetgate.dev"]) || has("resource", &["secrets", "events"]))
+        });
+        counts.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?)).sum()
+    }
+
     /// Waits until nothing has been written to the hub's cluster for two seconds.
     pub(super) async fn settle(&self) -> Result<()> {
         wait::within(PATIENCE, "the hub stops writing", async || {
-            let before = usage::writes(&self.control).await?;
+            let before = self.writes().await?;
             sleep(Duration::from_secs(2)).await;
-            let written = usage::writes(&self.control).await? - before;
+            let written = self.writes().await? - before;
             ensure!(written == 0.0, "{written} writes in 2 s");
             Ok(())
         })
@@ -174,7 +190,7 @@ pub(super) fn derived_host(name: &str) -> String {
     format!("{name}-{NAMESPACE}-{}.{ZONE}", HEXLOWER.encode(&hash.as_ref()[..8]))
 }
 
-/// One rule with one path. The annotation points the hub's probes at the [`Balancer`].
+/// One rule with one path. The annotation points the hub's probes at the [`Controller`].
 pub(super) fn ingress(name: &str) -> Value {
     let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
     let paths = json!([{"path": "/", "pathType": "Prefix", "backend": backend}]);
@@ -200,13 +216,13 @@ pub(super) async fn expose(
         }
         anyhow::Ok(hosts)
     };
-    let controller = async {
+    let addressing = async {
         while let Some(name) = unaddressed.next().await {
             set_address(cluster, &name, address).await?;
         }
         Ok(())
     };
-    Ok(tokio::try_join!(user, controller)?.0)
+    Ok(tokio::try_join!(user, addressing)?.0)
 }
 
 pub(super) async fn set_address(cluster: &Cluster, name: &str, address: IpAddr) -> Result<()> {

@@ -9,12 +9,16 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, api::ObjectMeta};
 
 use super::{Assignment, Setback};
-use crate::{client, ownership, protocol::KeyPair, table::Row};
+use crate::{
+    client, ownership,
+    protocol::KeyPair,
+    table::{Row, Seen},
+};
 
 /// The key itself is not kept: a digest tells whether the copy is right.
 #[derive(Debug)]
 pub(super) struct KeyCopy {
-    pub(super) seen: client::Seen,
+    pub(super) seen: Seen,
     digest: String,
     /// The key that it was last found to hold. Hashing every key would be most of a survey.
     verified: RefCell<Weak<KeyPair>>,
@@ -23,7 +27,7 @@ pub(super) struct KeyCopy {
 impl KeyCopy {
     pub(super) fn of(secret: &Secret) -> Box<Self> {
         Box::new(Self {
-            seen: client::Seen::of(&secret.metadata),
+            seen: Seen::of(&secret.metadata),
             digest: KeyPair::from_secret(secret).digest(),
             verified: RefCell::default(),
         })

@@ -39,7 +39,7 @@ pub use self::{
 };
 use crate::{
     ownership::Component,
-    protocol::{Assignment, Desired, OwnWebhooks, Report, WebhookState},
+    protocol::{Assignment, Desired, Report, WebhookState},
     scope::Coverage,
     watch::publish,
 };
@@ -119,20 +119,15 @@ async fn serve(
     let mut updates = updates(client, assignment).ready_chunks(MAX_BATCH);
     let (mut cluster, mut agenda) = (Cluster::default(), Agenda::default());
     let (mut running, mut tempo) = (FuturesUnordered::new(), Tempo::default());
-    let mut webhooks = (OwnWebhooks::Unknown, None);
     loop {
-        let (known, mut is_urgent) = (cluster.ingresses.len(), false);
         let mut wake;
         let findings = {
             let (desired, probed) = (desired.borrow_and_update(), probed.borrow_and_update());
             if desired.assignment.as_ref() != Some(assignment) {
                 return None;
             }
-            if desired.own_webhooks != webhooks.0 || desired.fleet_webhooks != webhooks.1 {
-                webhooks = (desired.own_webhooks.clone(), desired.fleet_webhooks.clone());
-                tempo.end_hold();
-            }
-            wake = tempo.postpone(known, Instant::now());
+            tempo.note_webhooks(&desired);
+            wake = tempo.postpone(cluster.ingresses.len(), Instant::now());
             let survey =
                 Survey { assignment, cluster: &cluster, desired: &desired, agenda: &agenda, probed: &probed };
             (wake.is_none() && cluster.is_listed()).then(|| survey.findings())
@@ -148,15 +143,23 @@ async fn serve(
             }));
         }
         tokio::select! {
-            Some(batch) = updates.next() => for update in batch {
-                match update {
-                    Ok(update) => {
-                        is_urgent |= cluster.is_urgent(&update);
-                        cluster.apply(update);
+            Some(batch) = updates.next() => {
+                let known = cluster.ingresses.len();
+                for update in batch {
+                    match update {
+                        Ok(update) => {
+                            if cluster.is_urgent(&update) {
+                                tempo.end_hold();
+                            }
+                            cluster.apply(update);
+                        }
+                        Err(failure) => return Some(failure),
                     }
-                    Err(failure) => return Some(failure),
                 }
-            },
+                if cluster.ingresses.len() > known {
+                    tempo.note_new_ingress(Instant::now());
+                }
+            }
             Some((subject, outcome)) = running.next() => {
                 agenda.finish(subject, outcome.as_ref().err().cloned(), Instant::now());
                 outcome.into_iter().flatten().for_each(|update| cluster.apply(update));
@@ -166,11 +169,6 @@ async fn serve(
             () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
             never = &mut probing => match never {},
             never = &mut telling => match never {},
-        }
-        if is_urgent {
-            tempo.end_hold();
-        } else if cluster.ingresses.len() > known {
-            tempo.note_new_ingress(Instant::now());
         }
     }
 }

@@ -15,6 +15,7 @@ use crate::{
     protocol::{Desired, Report},
     route::{KeyState, Route},
     scope::Scope,
+    watch::lull,
 };
 
 /// Events wait for a pause in the cluster's changes, so that they never compete with keys.
@@ -112,7 +113,7 @@ pub(super) async fn run(
             return std::future::pending().await;
         }
         if bulletin.0.is_some() {
-            let _ = timeout(LONGEST_DELAY, pause(&mut report)).await;
+            lull(&mut report, PAUSE, LONGEST_DELAY).await;
         }
         let due;
         (due, is_waiting) = {
@@ -130,10 +131,6 @@ pub(super) async fn run(
             }
         }
     }
-}
-
-async fn pause(report: &mut watch::Receiver<Option<Report>>) {
-    while let Ok(Ok(())) = timeout(PAUSE, report.changed()).await {}
 }
 
 async fn tell(client: &Client, scope: &Scope, route: Route, stage: Stage, is_old: bool) -> kube::Result<()> {

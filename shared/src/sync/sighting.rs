@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 
 use crate::{
-    client::Seen,
     host::Host,
     ingress::{HOST, Ingress},
     mutation::{Claim, Refusal, mutate, traffic},
     protocol::placement,
     route::{KeyState, MAX_ADDRESSES, Route},
     scope::{Coverage, Scope},
+    table::Seen,
 };
 
 /// On the UID of the route that an Ingress will serve once it gives up its present host.

@@ -1,8 +1,13 @@
 //! When the loop may survey its cluster again.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
+
+use crate::{
+    protocol::{Desired, OwnWebhooks},
+    webhook::Configuration,
+};
 
 /// A survey reads every Ingress, and each key that is written asks for another.
 const REST_PER_INGRESS: Duration = Duration::from_micros(20);
@@ -19,6 +24,7 @@ pub(super) struct Tempo {
     held_since: Option<Instant>,
     next_hold: Option<Instant>,
     is_urgent: bool,
+    webhooks: (OwnWebhooks, Option<Vec<Arc<Configuration>>>),
 }
 
 impl Tempo {
@@ -32,6 +38,14 @@ impl Tempo {
     /// A repair or a removal does not wait for the burst.
     pub(super) fn end_hold(&mut self) {
         self.is_urgent = true;
+    }
+
+    /// Nor does a change of the webhooks that the hub wants.
+    pub(super) fn note_webhooks(&mut self, desired: &Desired) {
+        if desired.own_webhooks != self.webhooks.0 || desired.fleet_webhooks != self.webhooks.1 {
+            self.webhooks = (desired.own_webhooks.clone(), desired.fleet_webhooks.clone());
+            self.end_hold();
+        }
     }
 
     /// When to ask again. `None` lets a survey of so many Ingresses go ahead.
@@ -81,6 +95,16 @@ mod tests {
         assert!(tempo.postpone(0, now).is_some());
         tempo.end_hold();
         (0..2).for_each(|_| tempo.note_new_ingress(now));
+        assert_eq!(tempo.postpone(0, now), None);
+    }
+
+    #[test]
+    fn only_changed_webhooks_end_a_hold() {
+        let (now, mut tempo) = (Instant::now(), Tempo::default());
+        (0..2).for_each(|_| tempo.note_new_ingress(now));
+        tempo.note_webhooks(&Desired { has_fixed_addresses: true, ..Desired::default() });
+        assert!(tempo.postpone(0, now).is_some());
+        tempo.note_webhooks(&Desired { fleet_webhooks: Some(Vec::new()), ..Desired::default() });
         assert_eq!(tempo.postpone(0, now), None);
     }
 

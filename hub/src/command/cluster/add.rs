@@ -22,7 +22,7 @@ use crate::{
         progress::{step, wait},
         workload::Source,
     },
-    flag::{duration, https_url, label},
+    flag::{duration, label},
     overview::{ClusterState, ClusterSummary},
     registration::{self, ADDED_AT, OWN_LABEL},
 };
@@ -38,7 +38,7 @@ pub(crate) struct Add {
     #[command(flatten)]
     source: Source,
     /// The API server's URL as the hub reaches it [default: the last one given, else the kubeconfig's]
-    #[arg(long, value_parser = https_url, value_name = "URL")]
+    #[arg(long, value_parser = client::https_url, value_name = "URL")]
     server: Option<String>,
     /// A label for the cluster, which policies and FleetWebhooks select by. It can be given more than once.
     #[arg(long = "label", short, value_parser = label_pair, value_name = "KEY=VALUE")]

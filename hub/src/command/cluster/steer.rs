@@ -20,7 +20,7 @@ use crate::{
     },
     flag::duration,
     plan::record::{DRAINED, PROVIDER_SYNCED},
-    profile::Profile,
+    profile::{DnsProvider, Profile},
 };
 
 #[derive(Args)]
@@ -99,7 +99,8 @@ fn unsynced(record: &DNSRecord) -> Option<String> {
 /// How long clients may still get an answer after the hub has changed it.
 pub(super) fn lag(profile: &Profile) -> Duration {
     // Route 53 promises to spread a change within a minute, and that is external-dns's default interval.
-    let spreading = if matches!(profile.dns_provider.as_str(), "route53" | "external-dns") { 60 } else { 0 };
+    let spreading =
+        if matches!(profile.dns_provider, DnsProvider::Route53 | DnsProvider::ExternalDns) { 60 } else { 0 };
     Duration::from_secs(u64::from(profile.dns_ttl) + spreading)
 }
 

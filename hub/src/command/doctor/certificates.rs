@@ -3,7 +3,7 @@
 use fleetgate_shared::{api::DNSRecord, protocol::KeyPair};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, ResourceExt, api::DynamicObject};
+use kube::ResourceExt;
 
 use super::Check;
 use crate::{
@@ -99,13 +99,7 @@ async fn webhook(hub: &Hub, now: Timestamp) -> anyhow::Result<Check> {
 /// cert-manager's issuers can be checked before any host needs them.
 async fn unready_issuer(hub: &Hub, profile: &Profile) -> anyhow::Result<Option<String>> {
     let Choice::CertManager { kind, name } = &profile.issuer else { return Ok(None) };
-    let (client, resource) = (hub.home.client.clone(), cert_manager::resource(kind));
-    let api: Api<DynamicObject> = if kind == "Issuer" {
-        Api::namespaced_with(client, &hub.home.namespace, &resource)
-    } else {
-        Api::all_with(client, &resource)
-    };
-    let issuer = match api.get(name).await {
+    let issuer = match cert_manager::api(&hub.home, kind).get(name).await {
         Err(error) if fleetgate_shared::client::is_missing(&error) => {
             return Ok(Some(format!("{} does not exist, or cert-manager is not installed", profile.issuer)));
         }

@@ -9,7 +9,7 @@ use super::Check;
 use crate::{
     command::Hub,
     plan::record::{PENDING, PROVIDER_SYNCED},
-    profile::Profile,
+    profile::{DnsProvider, Profile},
     resolver::Lookups,
 };
 
@@ -20,7 +20,7 @@ pub(super) async fn check(
     profile: &Profile,
     resolver: Option<SocketAddr>,
 ) -> anyhow::Result<Vec<Check>> {
-    let (zone, is_builtin) = (&profile.scope.zone, profile.dns_provider == "builtin");
+    let (zone, is_builtin) = (&profile.scope.zone, profile.dns_provider == DnsProvider::Builtin);
     let fix = if is_builtin {
         format!(
             "In the parent zone, point NS records for {zone} to {}, and that to the hub's DNS Service on port 53. For a private zone, give --resolver.",

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::Check;
 use crate::{
     command::{Hub, cluster::account, output::some_of},
-    profile::Profile,
+    profile::{DnsProvider, Profile},
 };
 
 const WRITE: &str = "get list watch create update patch delete";
@@ -48,7 +48,7 @@ pub(super) async fn of_hub(hub: &Hub, profile: Option<&Profile>) -> anyhow::Resu
                 .map(|namespace| (namespace.as_str(), ("", "secrets", "list watch"))),
         );
         let endpoints = ("externaldns.k8s.io", "dnsendpoints", "list create update delete");
-        needs.extend((profile.dns_provider == "external-dns").then_some((namespace, endpoints)));
+        needs.extend((profile.dns_provider == DnsProvider::ExternalDns).then_some((namespace, endpoints)));
         let certificates = ("cert-manager.io", "certificates", "get create patch delete");
         needs.extend(profile.issuer.is_cert_manager().then_some((namespace, certificates)));
     }

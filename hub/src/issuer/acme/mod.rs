@@ -126,7 +126,7 @@ impl Acme {
         if let Some(error) = error.downcast_ref::<kube::Error>() {
             return advise(error);
         }
-        let cause: String = error.to_string().chars().take(400).collect();
+        let cause = fleetgate_shared::client::shortened(&error.to_string());
         if cause.contains("accountDoesNotExist") {
             self.accounts.close().await;
             let secret = self.surroundings.home.name(account::SECRET);

@@ -187,7 +187,7 @@ fn refused(state: &mut AcmeOrder, cause: &str) -> Step {
     if std::mem::replace(&mut state.refused, state.names.clone()).is_empty() {
         state.failures = 0;
     }
-    let cause: String = cause.chars().take(400).collect();
+    let cause = fleetgate_shared::client::shortened(cause);
     Step::Refused(format!(
         "the ACME server refused the order: {cause}. Check the zone's delegation and CAA records"
     ))

@@ -205,8 +205,8 @@ fn classify<E: ProvideErrorMetadata + Error + 'static>(error: &SdkError<E, HttpR
             "Route 53 cannot be called: {cause}. Check the hub's AWS credentials and network"
         ));
     };
-    let detail: String =
-        error.message().unwrap_or_default().trim_end_matches('.').chars().take(400).collect();
+    let detail =
+        fleetgate_shared::client::shortened(error.message().unwrap_or_default().trim_end_matches('.'));
     match error.code() {
         Some("Throttling" | "ThrottlingException" | "PriorRequestNotComplete") => {
             Fault::Throttled.because("Route 53 throttles the account's requests; the hub tries again")

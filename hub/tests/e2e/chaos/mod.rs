@@ -29,7 +29,7 @@ use self::{
 /// Only decides how long a failure takes.
 const PATIENCE: Duration = Duration::from_secs(150);
 const QUIET: Duration = Duration::from_secs(3);
-/// Longer than an agent's heartbeat, and than the longest wait between two retries.
+/// Longer than an agent's heartbeat, the provider's repair interval and the longest wait between two retries.
 const LAST_QUIET: Duration = Duration::from_secs(20);
 /// Half of a deck, so that two rounds have every kind.
 const FAULTS_A_ROUND: usize = 6;

@@ -83,7 +83,8 @@ impl World {
             cables.push(Relay::to(server).await.unwrap());
         }
         let replicas = [0, 1].map(|number| {
-            let flags = ["--manage=*", "--retention=2s", "--dns-provider=rfc2136"];
+            let flags =
+                ["--manage=*", "--retention=2s", "--dns-provider=rfc2136", "--dns-repair-interval=15s"];
             let replica = site.replica(&site.access(site.control).via(&cables[number]), &flags);
             replica.flag("webhook-url", format!("https://{}", balancer.addr()));
             replica.flag("rfc2136-server", bind.dns().0).flag("rfc2136-key-file", bind.key_file().display());

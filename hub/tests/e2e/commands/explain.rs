@@ -31,9 +31,6 @@ async fn explain_gives_the_one_reason_why_a_cluster_is_not_in_the_answer() {
     let host = host_of(&site.east.create(&shop).await);
     site.east.set_addresses("shop", &[site.east.address()]).await;
     let west_is = async |reason| west_is(&site, &hub, &host, reason).await;
-    let steer = async |spec: Value| {
-        site.objects(WORKLOAD_CLUSTERS).patch("west", &json!({"spec": spec})).await.unwrap()
-    };
 
     west_is("NoIngress").await;
     site.west.secrets().create(&json!({"metadata": {"name": host}})).await.unwrap();
@@ -49,7 +46,7 @@ async fn explain_gives_the_one_reason_why_a_cluster_is_not_in_the_answer() {
         (json!({"weight": 100, "drained": true}), "Drained"),
         (json!({"drained": false}), "Published"),
     ] {
-        steer(spec).await;
+        site.steer("west", spec).await;
         west_is(reason).await;
     }
     eventually_equals("targets that are up", 1.0, async || {

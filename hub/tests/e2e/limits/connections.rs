@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use hickory_proto::rr::RecordType;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::*;
 
@@ -78,8 +77,7 @@ async fn flood(process: &Process, addr: SocketAddr, limit: usize, unfinished: &[
 
 #[tokio::test]
 async fn a_flood_of_connections_is_capped_and_locks_nobody_out_of_any_listener() {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    fleetgate_local_setup::raise_file_limit().unwrap();
     let (site, hub) = running().await;
     let agent = site.start_agent(&site.west).await;
     let head = [HTTP, &[b'x'; 15 << 10]].concat();

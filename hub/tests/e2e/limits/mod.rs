@@ -75,10 +75,10 @@ async fn status(addr: SocketAddr, parts: &[&[u8]]) -> Result<u16> {
 }
 
 /// Panics if `work` raises the process's peak resident memory by more than `mebibytes`.
-async fn within_memory(process: &Process, mebibytes: u64, what: &str, work: impl Future<Output = ()>) {
+async fn within_memory(process: &Process, mebibytes: u32, what: &str, work: impl Future<Output = ()>) {
     let before = process.peak_memory().unwrap();
     work.await;
     let growth = process.peak_memory().unwrap() - before;
-    println!("{what}: {growth} MiB on top of {before} MiB");
-    assert!(growth <= mebibytes, "{what} took {growth} MiB, and may take {mebibytes}");
+    println!("{what}: {growth:.0} MiB on top of {before:.0} MiB");
+    assert!(growth <= mebibytes.into(), "{what} took {growth:.0} MiB, and may take {mebibytes}");
 }

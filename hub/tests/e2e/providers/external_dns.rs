@@ -62,7 +62,7 @@ async fn a_host_has_a_dns_endpoint_from_when_the_crd_is_there_until_it_goes() {
 
     hub.process().stop().await.unwrap();
     hub.flag("external-dns-weights", "aws").start().await.unwrap();
-    steer(&site, &site.west, json!({"weight": 25})).await;
+    site.steer(site.west.name(), json!({"weight": 25})).await;
     let weighted = [(&site.east, "100"), (&site.west, "25")].map(|(cluster, weight)| {
         json!({
             "dnsName": host, "recordType": "A", "recordTTL": 10, "targets": [cluster.address()],

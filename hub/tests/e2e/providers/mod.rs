@@ -12,7 +12,7 @@ use anyhow::{Context, ensure};
 use fleetgate_local_setup::{
     Replica,
     net::Dns,
-    resource::{CERTIFICATES, DNS_RECORDS, WORKLOAD_CLUSTERS, expect_condition},
+    resource::{CERTIFICATES, DNS_RECORDS, expect_condition},
 };
 use serde_json::{Value, json};
 
@@ -37,10 +37,6 @@ async fn expose_as(site: &Site, label: &str) -> String {
     let host = host_of(&site.east.create(&annotated(label, "fleetgate.dev/host", label)).await);
     site.east.set_addresses(label, &[site.east.address()]).await;
     host
-}
-
-async fn steer(site: &Site, cluster: &Workload, spec: Value) {
-    site.objects(WORKLOAD_CLUSTERS).patch(cluster.name(), &json!({"spec": spec})).await.unwrap();
 }
 
 /// Does what the ACME issuer does with an order's challenges.

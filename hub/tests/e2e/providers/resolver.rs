@@ -43,8 +43,8 @@ async fn weights_of_80_and_20_come_out_within_5_points() {
     let (site, hub) = Site::running().await;
     let host = site.expose_everywhere(&hub, "echo").await;
 
-    steer(&site, &site.east, json!({"weight": 80})).await;
-    steer(&site, &site.west, json!({"weight": 20})).await;
+    site.steer(site.east.name(), json!({"weight": 80})).await;
+    site.steer(site.west.name(), json!({"weight": 20})).await;
     eventually("the record has both weights", async || {
         let endpoints = site.objects(DNS_RECORDS).get(&host).await?["spec"]["endpoints"].to_string();
         ensure!(endpoints.contains("\"80\"") && endpoints.contains("\"20\""), "{endpoints}");

@@ -32,7 +32,7 @@ async fn bind_follows_a_host_from_its_first_address_to_its_removal() {
 
     let both = [site.east.address(), Ipv6Addr::LOCALHOST.into()];
     site.east.set_addresses("echo", &both).await;
-    steer(&site, &site.west, json!({"drained": true})).await;
+    site.steer(site.west.name(), json!({"drained": true})).await;
     resolves(bind.dns(), &host, &both).await;
 
     for values in [&["one", "two"][..], &[]] {

@@ -28,8 +28,8 @@ async fn going_from_one_cluster_to_two_and_back_never_fails_or_empties_the_name(
     assert_eq!(elements(&writes, "Value"), vec![west.to_string(); 4]);
 
     site.west.expose("echo").await;
-    steer(site, &site.east, json!({"weight": 8000})).await;
-    steer(site, &site.west, json!({"weight": 2000})).await;
+    site.steer(site.east.name(), json!({"weight": 8000})).await;
+    site.steer(site.west.name(), json!({"weight": 2000})).await;
     stage.weighs(&host, &[(east, 255), (west, 64)]).await;
 
     for cluster in [&site.east, &site.west] {

@@ -13,7 +13,6 @@ use serde_json::json;
 use super::{
     outside::{Backend, BlackHole, PORT},
     record_says, restart,
-    steering::steer,
 };
 use crate::fixture::*;
 
@@ -80,7 +79,7 @@ async fn a_black_hole_fails_over_to_the_standby_while_the_hubs_api_server_is_unr
     let hub = site.replica(&site.access(site.control).via(&relay), &["--manage=*"]);
     hub.flag("webhook-url", format!("https://{}", hub.webhook_addr())).start().await.unwrap();
     tokio::join!(site.register(&site.east), site.register(&site.west));
-    steer(&site, "east", json!({"priority": 1})).await;
+    site.steer("east", json!({"priority": 1})).await;
     let both @ [east, west] = fresh_addresses();
     let (first, _second) = (Backend::open(east), Backend::open(west));
     let host = expose(&site, "echo", None, both).await;

@@ -1,18 +1,11 @@
 //! What a WorkloadCluster's spec does to answers.
 
-use fleetgate_local_setup::{
-    net::fresh_address,
-    resource::{DNS_RECORDS, WORKLOAD_CLUSTERS},
-};
+use fleetgate_local_setup::{net::fresh_address, resource::DNS_RECORDS};
 use hickory_proto::rr::RecordType;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::record_says;
 use crate::fixture::*;
-
-pub(super) async fn steer(site: &Site, cluster: &str, spec: Value) {
-    site.objects(WORKLOAD_CLUSTERS).patch(cluster, &json!({"spec": spec})).await.unwrap();
-}
 
 #[tokio::test]
 async fn priority_draining_addresses_and_the_ttl_flag_decide_the_answer() {
@@ -20,16 +13,16 @@ async fn priority_draining_addresses_and_the_ttl_flag_decide_the_answer() {
     let host = site.expose_everywhere(&hub, "echo").await;
     let [east, west] = site.addresses();
 
-    steer(&site, "east", json!({"priority": 1})).await;
+    site.steer("east", json!({"priority": 1})).await;
     eventually_answers(&hub, &host, &[east]).await;
     record_says(&site, &host, ["Ready", "Published", "west: standing by"]).await;
 
-    steer(&site, "east", json!({"drained": true})).await;
+    site.steer("east", json!({"drained": true})).await;
     eventually_answers(&hub, &host, &[west]).await;
     record_says(&site, &host, ["Ready", "Published", "east: drained"]).await;
 
     let outer = fresh_address().unwrap();
-    steer(&site, "west", json!({"addresses": [outer], "weight": 7})).await;
+    site.steer("west", json!({"addresses": [outer], "weight": 7})).await;
     eventually_answers(&hub, &host, &[outer]).await;
     assert_eq!(hub.dns().udp(&host, RecordType::A).await.unwrap().answers[0].ttl, 42);
     let endpoints = json!([{
@@ -39,7 +32,7 @@ async fn priority_draining_addresses_and_the_ttl_flag_decide_the_answer() {
     let stored = async || Ok(site.objects(DNS_RECORDS).get(&host).await?["spec"]["endpoints"].take());
     eventually_equals("the endpoints", endpoints, stored).await;
 
-    steer(&site, "west", json!({"drained": true})).await;
+    site.steer("west", json!({"drained": true})).await;
     eventually_answers(&hub, &host, &[]).await;
     record_says(&site, &host, ["Ready", "Drained", "0 of 2"]).await;
 }

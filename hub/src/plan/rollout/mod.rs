@@ -221,5 +221,4 @@ impl Situation<'_> {
 }
 
 #[cfg(test)]
-#[path = "rollout_tests.rs"]
 mod tests;
