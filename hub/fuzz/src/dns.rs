@@ -10,10 +10,16 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use hickory_proto::op::{Message, MessageType};
+use hickory_proto::{
+    op::{Message, MessageType},
+    rr::RecordType,
+};
 use prometheus::{IntCounterVec, Opts};
 
-use self::zone::{ServedZone, Transport};
+use self::{
+    shortcut::AddressQuery,
+    zone::{ServedZone, Transport},
+};
 use crate::{
     index::Index,
     metrics::Metrics,
@@ -36,7 +42,13 @@ static ZONE: LazyLock<ServedZone> = LazyLock::new(|| {
 });
 
 /// A response is to a query, has its id, can be read, and fits the datagram that the client takes.
+/// What both the shortcut and hickory take, they read the same way.
 pub fn query(bytes: &[u8]) {
+    if let (Some(short), Ok(mut message)) = (AddressQuery::read(bytes), Message::from_vec(bytes)) {
+        let question = message.queries.remove(0);
+        assert_eq!(question.name.to_ascii().to_lowercase().trim_end_matches('.'), short.name);
+        assert_eq!(question.query_type, if short.wants_ipv6 { RecordType::AAAA } else { RecordType::A });
+    }
     for transport in [Transport::Udp, Transport::Tcp] {
         let Some(response) = ZONE.respond(bytes, transport) else { continue };
         assert!(bytes[2] & 0x80 == 0 && response[..2] == bytes[..2]);

@@ -1,5 +1,7 @@
 //! Who an agent is. Its token fixes the cluster's name, and its first call the cluster's identity.
 
+use std::time::Duration;
+
 use axum::http::{HeaderMap, header::AUTHORIZATION};
 use data_encoding::HEXLOWER;
 use fleetgate_shared::{
@@ -9,8 +11,13 @@ use fleetgate_shared::{
 use kube::ResourceExt;
 use ring::digest::{SHA256, digest};
 
+use tokio::time::timeout;
+
 use super::{Agents, Rejection};
 use crate::link::status;
+
+/// A starting replica holds calls. Refused, a whole fleet would try again and again, and slow the start down.
+const SYNC_WAIT: Duration = Duration::from_secs(10);
 
 /// A token is 256 random bits, so a plain hash is enough, and so is comparing hashes in any time.
 pub(crate) fn token_hash(token: &str) -> String {
@@ -25,9 +32,7 @@ impl Agents {
             .and_then(|value| value.strip_prefix("Bearer "))
             .ok_or(Rejection::Token)?;
         let name = TokenNames::of(token).ok_or(Rejection::Token)?.cluster;
-        if !self.index.is_synced() {
-            return Err(Rejection::Starting);
-        }
+        timeout(SYNC_WAIT, self.index.synced()).await.map_err(|_| Rejection::Starting)?;
         let cluster = self.index.cluster(name).ok_or(Rejection::Token)?;
         if cluster.spec.agent.as_ref().is_none_or(|agent| agent.token_hash != token_hash(token)) {
             return Err(Rejection::Token);

@@ -17,7 +17,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use dashmap::DashMap;
+
 use fleetgate_shared::{
     agent::{DESIRED_PATH, LONG_POLL, REPORT_PATH, Upload},
     api::Finding,
@@ -37,7 +37,7 @@ use self::{
 use crate::{
     body::{self, BadBody},
     home::{Home, advise},
-    index::Index,
+    index::{Index, Queue},
     link::status::{self, Outlook},
     reconcile::slices::Slices,
 };
@@ -50,11 +50,9 @@ pub(crate) struct Agents {
     hub: HubId,
     index: Arc<Index>,
     stopping: CancellationToken,
-    /// When this replica last renewed each agent's Lease.
-    renewed: DashMap<String, Instant>,
+    /// The clusters that have reported, for [`presence::announce`].
+    callers: Arc<Queue<String>>,
     writing: Turns,
-    /// Apart from `writing`, or an agent that waits for its turn there would pass for silent.
-    renewing: Turns,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -92,16 +90,14 @@ impl IntoResponse for Rejection {
     }
 }
 
-pub(crate) fn router(home: Home, hub: HubId, index: Arc<Index>, stopping: CancellationToken) -> Router {
-    let agents = Agents {
-        home,
-        hub,
-        index,
-        stopping,
-        renewed: DashMap::new(),
-        writing: Turns::default(),
-        renewing: Turns::default(),
-    };
+pub(crate) fn router(
+    home: Home,
+    hub: HubId,
+    index: Arc<Index>,
+    callers: Arc<Queue<String>>,
+    stopping: CancellationToken,
+) -> Router {
+    let agents = Agents { home, hub, index, stopping, callers, writing: Turns::default() };
     Router::new()
         .route(REPORT_PATH, post(report))
         .route(DESIRED_PATH, get(desired))
@@ -112,7 +108,7 @@ async fn report(State(agents): State<Arc<Agents>>, request: Request) -> Result<S
     let cluster = agents.admit(request.headers()).await?;
     let upload: Upload = body::json(request).await?;
     upload.report.iter().try_for_each(|report| bounds::check(agents.index.zone(), report))?;
-    agents.renew_lease(&cluster).await?;
+    agents.callers.push(cluster.clone());
     // Only now, so that an agent that stalls in the middle of its body holds nobody up.
     let _turn = agents.writing.take().await?;
     let mut outlook = Outlook::default();

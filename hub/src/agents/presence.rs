@@ -1,4 +1,5 @@
-//! Notices a silent agent. Its calls reach any replica, so they renew a Lease that the leader watches.
+//! Notices a silent agent. Its calls reach any replica, so each replica lists its callers on a Lease that
+//! the leader watches. A Lease for each agent would be most of what a large fleet's API server does.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -7,7 +8,7 @@ use fleetgate_shared::{
     api::{Finding, WorkloadCluster},
     client, digest,
     ownership::{Component, HubId},
-    table::Table,
+    table::{Seen, Table},
     watch::everything,
 };
 use futures::StreamExt;
@@ -18,57 +19,97 @@ use k8s_openapi::{
 };
 use kube::{
     ResourceExt,
-    api::{ObjectMeta, Patch, PatchParams},
+    api::{Patch, PatchParams},
 };
-use tokio::time::{Instant, interval};
+use tokio::time::{Instant, interval, sleep};
 
-use super::{Agents, Rejection};
 use crate::{
     home::{Home, follow, report_failure},
-    index::Index,
+    index::{Index, Queue},
     link::status::{self, Outlook},
 };
 
-const RENEW_AFTER: Duration = HEARTBEAT.saturating_sub(Duration::from_secs(5));
+/// Those who called since the Lease was last written, each as its [`mark`], with commas.
+const CALLERS_ANNOTATION: &str = "fleetgate.dev/callers";
+const ANNOUNCE_EVERY: Duration = Duration::from_secs(5);
 const SILENCE: Duration = HEARTBEAT.saturating_mul(3);
 
-fn lease_name(home: &Home, cluster: &str) -> String {
-    home.name(&format!("agent-{}", digest::of(&[cluster.as_bytes()])))
+/// Of one length whatever the name's, so that all of a replica's callers fit an annotation.
+fn mark(cluster: &str) -> String {
+    digest::of(&[cluster.as_bytes()])
 }
 
-impl Agents {
-    pub(super) async fn renew_lease(&self, cluster: &str) -> Result<(), Rejection> {
-        if self.renewed.get(cluster).is_some_and(|renewed| renewed.elapsed() < RENEW_AFTER) {
-            return Ok(());
+/// Writes down the clusters whose agents call this replica.
+pub(crate) async fn announce(home: Home, hub: HubId, callers: Arc<Queue<String>>) {
+    let name = home.name(&format!("agents-{:08x}", fastrand::u32(..)));
+    let params = PatchParams::apply(client::FIELD_MANAGER).force();
+    loop {
+        let clusters = callers.take().await;
+        let marks: Vec<String> = clusters.iter().map(|cluster| mark(cluster)).collect();
+        let spec = LeaseSpec { renew_time: Some(MicroTime(Timestamp::now())), ..LeaseSpec::default() };
+        let mut lease = Lease { metadata: hub.component_metadata(Component::Agent, &name), spec: Some(spec) };
+        lease.annotations_mut().insert(CALLERS_ANNOTATION.into(), marks.join(","));
+        if let Err(error) = home.api::<Lease>().patch(&name, &params, &Patch::Apply(lease)).await {
+            report_failure("note which agents have called", &error);
+            clusters.into_iter().for_each(|cluster| callers.push(cluster));
         }
-        let _turn = self.renewing.take().await?;
-        let name = lease_name(&self.home, cluster);
-        let spec = LeaseSpec {
-            holder_identity: Some(cluster.into()),
-            renew_time: Some(MicroTime(Timestamp::now())),
-            ..LeaseSpec::default()
+        sleep(ANNOUNCE_EVERY).await;
+    }
+}
+
+/// One replica's Lease.
+struct Announcement {
+    lease: Seen,
+    callers: String,
+    /// By this replica's clock. Other machines' are never trusted.
+    arrived: Instant,
+}
+
+/// When each connected agent was last heard of, by its [`mark`].
+#[derive(Default)]
+struct Attendance(HashMap<String, Instant>);
+
+impl Attendance {
+    fn note(&mut self, callers: &str, at: Instant) {
+        self.0.extend(callers.split(',').map(|mark| (mark.into(), at)));
+    }
+
+    /// One that is new among the `connected` counts as heard now: its replica may not have said so yet.
+    fn keep_only(&mut self, connected: impl Iterator<Item = String>) {
+        let with_time = |mark: String| {
+            let heard = self.0.get(&mark).copied().unwrap_or_else(Instant::now);
+            (mark, heard)
         };
-        let lease =
-            Lease { metadata: self.hub.component_metadata(Component::Agent, &name), spec: Some(spec) };
-        let params = PatchParams::apply(client::FIELD_MANAGER).force();
-        self.home.api::<Lease>().patch(&name, &params, &Patch::Apply(lease)).await?;
-        self.renewed.insert(cluster.into(), Instant::now());
-        Ok(())
+        self.0 = connected.map(|cluster| mark(&cluster)).map(with_time).collect();
+    }
+
+    fn is_silent(&self, cluster: &str) -> bool {
+        self.0.get(&mark(cluster)).is_some_and(|heard| heard.elapsed() > SILENCE)
+    }
+
+    fn forget(&mut self, cluster: &str) {
+        self.0.remove(&mark(cluster));
     }
 }
 
 /// Silence changes only the condition. The cluster's routes stay as they were last reported.
 pub(crate) async fn watch(home: Home, hub: HubId, index: Arc<Index>) {
     let ours = everything().labels(&hub.selector(Component::Agent));
-    let mut changes =
-        follow(home.api(), ours, |lease: Lease| Some((client::identity(&lease.metadata), Instant::now())));
-    let mut leases: Table<(ObjectMeta, Instant)> = Table::default();
-    let (started, mut ticks) = (Instant::now(), interval(Duration::from_secs(2)));
+    let mut changes = follow(home.api(), ours, |lease: Lease| {
+        let callers = lease.annotations().get(CALLERS_ANNOTATION).cloned().unwrap_or_default();
+        Some(Announcement { lease: Seen::of(&lease.metadata), callers, arrived: Instant::now() })
+    });
+    let (mut leases, mut attendance): (Table<Announcement>, Attendance) = Default::default();
+    let mut ticks = interval(Duration::from_secs(2));
     loop {
         tokio::select! {
-            Some(change) = changes.next() => drop(leases.apply(change.by_name())),
+            // News first, or a long review would be followed by one that knows nothing of the calls since.
+            biased;
+            Some(change) = changes.next() => for (name, _) in leases.apply(change) {
+                leases.get(&name).into_iter().for_each(|new| attendance.note(&new.callers, new.arrived));
+            },
             _ = ticks.tick(), if leases.is_listed() => {
-                if let Err(error) = review(&home, &index, &leases, started).await {
+                if let Err(error) = review(&home, &index, &leases, &mut attendance).await {
                     report_failure("note which agents are present", &error);
                 }
             }
@@ -79,18 +120,18 @@ pub(crate) async fn watch(home: Home, hub: HubId, index: Arc<Index>) {
 async fn review(
     home: &Home,
     index: &Index,
-    leases: &Table<(ObjectMeta, Instant)>,
-    started: Instant,
+    leases: &Table<Announcement>,
+    attendance: &mut Attendance,
 ) -> kube::Result<()> {
-    let agents = index.clusters().into_iter().filter(|cluster| cluster.spec.agent.is_some());
-    let agents: HashMap<String, Arc<WorkloadCluster>> =
-        agents.map(|cluster| (lease_name(home, &cluster.name_any()), cluster)).collect();
-    for (lease, cluster) in &agents {
+    let mut agents: Vec<Arc<WorkloadCluster>> = index.clusters();
+    agents.retain(|cluster| cluster.spec.agent.is_some());
+    let connected = agents.iter().filter(|cluster| cluster.is_connected());
+    attendance.keep_only(connected.map(|cluster| cluster.name_any()));
+    for cluster in &agents {
+        let name = cluster.name_any();
         let finding = if cluster.status.is_none() {
             Finding::no("AwaitingAgent", "No agent has called with this cluster's token yet.")
-        } else if cluster.is_connected()
-            && leases.get(lease).map_or(started, |(_, seen)| *seen).elapsed() > SILENCE
-        {
+        } else if attendance.is_silent(&name) {
             Finding::no(
                 "AgentSilent",
                 "The agent has stopped calling; see its log. The cluster's routes stay as they were.",
@@ -102,9 +143,36 @@ async fn review(
         outlook.disconnect(finding);
         status::update_version(home, index, cluster, |status| outlook.write_into(status, Timestamp::now()))
             .await?;
+        attendance.forget(&name);
     }
-    for (_, (lease, _)) in leases.iter().filter(|(name, _)| !agents.contains_key(*name)) {
-        client::delete_unchanged(&home.api::<Lease>(), lease).await?;
+    // Its replica is gone, or makes it anew at the next call.
+    for stale in leases.values().filter(|announcement| announcement.arrived.elapsed() > SILENCE) {
+        client::delete_unchanged(&home.api::<Lease>(), &stale.lease.metadata()).await?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_agent_is_silent_three_heartbeats_after_its_last_call_or_its_connection() {
+        let mut attendance = Attendance::default();
+        let silent = |attendance: &mut Attendance, connected: &[&'static str]| {
+            attendance.keep_only(connected.iter().map(ToString::to_string));
+            ["east", "west"].map(|cluster| attendance.is_silent(cluster))
+        };
+        assert_eq!(silent(&mut attendance, &["east", "west"]), [false, false]);
+        advance(2 * HEARTBEAT).await;
+        attendance.note(&[mark("north"), mark("west")].join(","), Instant::now());
+        advance(2 * HEARTBEAT).await;
+        assert_eq!(silent(&mut attendance, &["east", "west"]), [true, false]);
+
+        assert_eq!(silent(&mut attendance, &["west"]), [false, false]);
+        advance(2 * HEARTBEAT).await;
+        assert_eq!(silent(&mut attendance, &["east", "west"]), [false, true]);
+    }
 }

@@ -115,10 +115,13 @@ pub(crate) async fn run(home: Home, settings: Settings) -> anyhow::Result<()> {
         }));
     }
     if controls {
+        let callers = Arc::default();
+        tasks.spawn(agents::presence::announce(home.clone(), identity.id.clone(), Arc::clone(&callers)));
         router = router.merge(agents::router(
             home.clone(),
             identity.id.clone(),
             Arc::clone(&index),
+            callers,
             stopping.clone(),
         ));
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use fleetgate_local_setup::{
     Agent,
-    resource::{Resource, SECRETS, WORKLOAD_CLUSTERS, expect_condition},
+    resource::{LEASES, Resource, SECRETS, WORKLOAD_CLUSTERS, expect_condition},
     wait,
 };
 use serde_json::json;
@@ -129,6 +129,7 @@ async fn a_follower_serves_an_agent_whose_silence_changes_only_its_condition() {
     let leader = site.start_hub(&["--manage=*"]).await;
     let follower = site.replica(&site.access(site.control), &["--manage=*"]);
     follower.flag("webhook-url", format!("https://{}", leader.webhook_addr())).start().await.unwrap();
+    let _calling = site.start_agent(&site.west).await;
     // Both replicas have the one certificate, which is for the leader's address.
     let proxy = fleetgate_local_setup::net::Proxy::start().await.unwrap();
     proxy.add_host(&leader.webhook_addr().ip().to_string(), follower.webhook_addr().ip());
@@ -149,6 +150,10 @@ async fn a_follower_serves_an_agent_whose_silence_changes_only_its_condition() {
     assert_eq!(silent.await.unwrap()["reason"], "AgentSilent");
     assert_eq!(leader.dns().addresses(&host).await.unwrap(), [site.east.address()].into());
     site.east.secrets().get(&host).await.unwrap();
+    // West connected first, and has gone on calling.
+    assert_eq!(leader.process().log().matches("AgentSilent").count(), 1);
+    let leases = async || Ok(site.names(LEASES).await?.iter().filter(|name| name.contains("agents")).count());
+    eventually_equals("the Leases of replicas that agents call", 1, leases).await;
     follower.start().await.unwrap();
     site.cluster_condition("east", "Connected", "True").await;
 }
