@@ -72,10 +72,11 @@ pub(super) async fn compare(binary: &Path, clusters: usize) -> Result<Vec<Figure
         Figure::new("Clusters, with ten hosts for each", clusters as f64, "").beside((clusters / 10) as f64),
         both("peak memory", "MiB", |it| it.peak_memory).target(twelvefold),
         Figure::new("  peak memory", large.peak_memory, "MiB").target(Target::AtMost(400.0)),
-        both("CPU to publish every host, above idle", "s", |it| it.fill_cpu - it.idle_cpu * it.fill_seconds)
-            .target(twelvefold),
-        // Ten times the probes and heartbeats for ten times as long.
-        both("the same with the idle CPU of that time", "s", |it| it.fill_cpu),
+        both("CPU to publish every host", "s", |it| it.fill_cpu).target(twelvefold),
+        // Idle work grows a hundredfold: ten times the probes and heartbeats, for ten times as long.
+        both("the same less the idle CPU of that time", "s", |it| {
+            it.fill_cpu - it.idle_cpu * it.fill_seconds
+        }),
         both("time to publish every host", "s", |it| it.fill_seconds),
         both("writes to publish every host", "", |it| it.fill_writes),
         both("lost Leases and agents taken for silent meanwhile", "", |it| it.false_alarms)
