@@ -32,6 +32,8 @@ const EVERYWHERE: &str = "everywhere";
 /// What "the same" allows for noise.
 const SAME: Target = Target::TimesAtMost(1.25);
 const CHANGES: usize = 300;
+/// Rounds of changes until a silent agent is noticed. The worst of several is compared with the worst of as many.
+const ROUNDS_TO_NOTICE: usize = 4;
 
 /// Of the hub, or of its API server for writes.
 #[derive(Debug)]
@@ -62,7 +64,13 @@ pub(super) async fn compare(binary: &Path, clusters: usize) -> Result<Vec<Figure
     let mut population = Population::start(binary, clusters).await?;
     let large = population.measure().await?;
     eprintln!("With {clusters} clusters: {large:.2?}");
+    let mut calm = Vec::new();
+    for _ in 0..ROUNDS_TO_NOTICE {
+        calm.push(population.changes(0.0).await?.milliseconds);
+    }
     let hanging = population.with_a_tenth_hanging().await?;
+    eprintln!("Each round's median change in ms: {calm:.2?}, then while a tenth hang {hanging:.2?}");
+    let worst = |rounds: &[f64]| rounds.iter().copied().fold(0.0, f64::max);
 
     let both = |name: &str, unit, cost: fn(&Costs) -> f64| {
         Figure::new(format!("  {name}"), cost(&large), unit).beside(cost(&small))
@@ -87,8 +95,8 @@ pub(super) async fn compare(binary: &Path, clusters: usize) -> Result<Vec<Figure
         both("one change: until DNS answers, median", "ms", |it| it.change.milliseconds).target(SAME),
         both("one change: CPU", "ms", |it| it.change.cpu_milliseconds).target(SAME),
         both("one change: writes", "", |it| it.change.writes).target(SAME),
-        Figure::new("  one change while a tenth hang, beside none hanging", hanging, "ms")
-            .beside(large.change.milliseconds)
+        Figure::new("  one change while a tenth hang, beside none hanging", worst(&hanging), "ms")
+            .beside(worst(&calm))
             .target(SAME),
     ])
 }
@@ -257,17 +265,17 @@ impl Population {
         })
     }
 
-    /// The worst median of a change, from the start of the hang until the hub has noticed all of it.
-    async fn with_a_tenth_hanging(&self) -> Result<f64> {
+    /// Each round's median change, from the start of the hang until the hub has noticed all of it.
+    async fn with_a_tenth_hanging(&self) -> Result<Vec<f64>> {
         self.relay.stall();
         for (_, real) in self.real.iter().enumerate().filter(|(number, _)| hangs(*number)) {
             real.process().freeze()?;
         }
         let hanging: BTreeSet<String> =
             (0..self.controllers.len()).filter(|it| hangs(*it)).map(|it| format!("cluster-{it}")).collect();
-        let (started, mut worst) = (Instant::now(), 0.0);
+        let (started, mut rounds) = (Instant::now(), Vec::new());
         loop {
-            worst = self.changes(0.0).await?.milliseconds.max(worst);
+            rounds.push(self.changes(0.0).await?.milliseconds);
             let clusters = self.stage.objects(WORKLOAD_CLUSTERS).list("").await?;
             let lost =
                 clusters.iter().filter(|cluster| expect_condition(cluster, "Connected", "True").is_err());
@@ -278,12 +286,12 @@ impl Population {
                 "clusters that do not hang are disconnected: {:?}",
                 &lost - &hanging
             );
-            if lost == hanging {
+            if lost == hanging && rounds.len() >= ROUNDS_TO_NOTICE {
                 break;
             }
             ensure!(started.elapsed() < PATIENCE, "the hub does not notice {:?}", &hanging - &lost);
         }
         self.all_resolve().await?;
-        Ok(worst)
+        Ok(rounds)
     }
 }
