@@ -40,8 +40,7 @@ pub fn report(bytes: &[u8]) {
     let Ok(Upload { report: Some(report), .. }) = serde_json::from_slice(bytes) else { return };
     let scope = scope();
     for route in &report.routes {
-        let isolated_in = route.isolated.then_some("east");
-        let host = scope.host_in(isolated_in, &route.namespace, &route.name, route.chosen.as_deref());
+        let host = slices::host_of(&scope, "east", route);
         assert!(host.iter().all(|host| host.as_str() == format!("{}.apps.test", host.label())));
     }
     if bounds::check(&scope.zone, &report).is_ok() {

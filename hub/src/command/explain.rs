@@ -99,10 +99,7 @@ async fn by_ingress(hub: &Hub, scope: &Scope, namespace: &str, name: &str) -> an
             .routes
             .iter()
             .filter(|route| !route.mention && route.namespace == namespace && route.name == name);
-        hosts.extend(routes.filter_map(|route| {
-            let isolated_in = route.isolated.then_some(slice.spec.cluster.as_str());
-            scope.host_in(isolated_in, namespace, name, route.chosen.as_deref()).ok()
-        }));
+        hosts.extend(routes.filter_map(|route| plan::slices::host_of(scope, &slice.spec.cluster, route)));
     }
     let mut records: Vec<DNSRecord> = Vec::new();
     for host in &hosts {

@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 
 use super::{Index, Indexed, source, state::State};
-use crate::plan::{self, certificate::SourceKey};
+use crate::plan::{self, certificate::SourceKey, slices::host_of};
 
 /// What has to be worked out again.
 #[derive(Default)]
@@ -68,7 +68,7 @@ impl Indexed for RouteSlice {
         for (name, former) in state.slices.apply(change) {
             let current = state.slices.get(&name).cloned();
             for (cluster, route) in only_in(former.as_deref(), current.as_deref()) {
-                let Some(host) = index.host_of(cluster, route) else { continue };
+                let Some(host) = host_of(&index.scope, cluster, route) else { continue };
                 let routes = state.routes.entry(host.clone()).or_default();
                 if let Some(position) =
                     routes.iter().position(|known| known.0 == cluster && known.1 == *route)
@@ -81,7 +81,7 @@ impl Indexed for RouteSlice {
                 touched.hosts.insert(host);
             }
             for (cluster, route) in only_in(current.as_deref(), former.as_deref()) {
-                let Some(host) = index.host_of(cluster, route) else { continue };
+                let Some(host) = host_of(&index.scope, cluster, route) else { continue };
                 let routes = state.routes.entry(host.clone()).or_default();
                 // Most hosts are in few clusters, and would leave most of a vector's usual room empty.
                 routes.reserve_exact(1);
@@ -181,7 +181,7 @@ impl Indexed for WorkloadCluster {
             }
             let routes =
                 state.slices.with_prefix(plan::slices::prefix(&name)).flat_map(|slice| &slice.spec.routes);
-            touched.hosts.extend(routes.filter_map(|route| index.host_of(&name, route)));
+            touched.hosts.extend(routes.filter_map(|route| host_of(&index.scope, &name, route)));
             if former.is_some() {
                 let held = state.keys.iter().filter(|(_, key)| key.holders.has_name(&name));
                 touched

@@ -22,7 +22,7 @@ use fleetgate_shared::{
     api::{Certificate, DNSRecord, FleetWebhook, RouteSlice, SamenessPolicy, WorkloadCluster},
     host::{Host, Zone},
     protocol::{Assignment, Desired},
-    route::{KeyState, Route},
+    route::KeyState,
     scope::Scope,
 };
 use jiff::Timestamp;
@@ -245,18 +245,6 @@ impl Index {
         let state = self.state.read();
         let mut plans = state.proofs.get(name)?.1.iter().filter_map(|host| self.plan(host.as_str()));
         plans.find(|plan| plan.custom_hosts.get(name).is_some_and(|custom| custom.verified))?.owner.clone()
-    }
-
-    /// Never taken from a report: a cluster cannot name a host that the rules would not give it.
-    fn host_of(&self, cluster: &str, route: &Route) -> Option<Host> {
-        self.scope
-            .host_in(
-                route.isolated.then_some(cluster),
-                &route.namespace,
-                &route.name,
-                route.chosen.as_deref(),
-            )
-            .ok()
     }
 
     fn known_hosts(&self, state: &State) -> BTreeSet<Host> {

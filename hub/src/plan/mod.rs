@@ -4,6 +4,7 @@ mod addresses;
 pub(crate) mod certificate;
 pub(crate) mod custom;
 pub(crate) mod delivery;
+pub(crate) mod drain;
 pub(crate) mod health;
 pub(crate) mod holders;
 pub(crate) mod issuer;

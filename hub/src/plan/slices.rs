@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use fleetgate_shared::{
     digest,
+    host::Host,
     route::{KeyState, Route},
+    scope::Scope,
 };
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -17,6 +19,13 @@ pub(crate) fn prefix(cluster: &str) -> String {
     let readable: String =
         cluster.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(40).collect();
     format!("{}-{}-", readable.trim_matches('-'), digest::of(&[cluster.as_bytes()]))
+}
+
+/// Never taken from a report: a cluster cannot name a host that the rules would not give it.
+pub(crate) fn host_of(scope: &Scope, cluster: &str, route: &Route) -> Option<Host> {
+    scope
+        .host_in(route.isolated.then_some(cluster), &route.namespace, &route.name, route.chosen.as_deref())
+        .ok()
 }
 
 /// The routes of each slice, by its name. Empty slices are left out.

@@ -359,3 +359,37 @@ proptest! {
         prop_assert_eq!(world.record, first);
     }
 }
+
+#[test]
+fn a_drain_is_about_the_hosts_that_the_cluster_serves_whatever_their_records_say() {
+    use fleetgate_shared::{
+        api::{RouteSlice, RouteSliceSpec},
+        scope::{Coverage, Scope},
+    };
+    let scope = Scope {
+        instance: "fleetgate".into(),
+        zone: "apps.test".parse().unwrap(),
+        name_servers: Vec::new(),
+        coverage: Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() },
+        sameness: Default::default(),
+    };
+    let asking = |label: &str| Route { chosen: Some(label.into()), ..route("shop", "127.0.0.1") };
+    let slice =
+        |cluster: &str, routes| RouteSlice::new(cluster, RouteSliceSpec { cluster: cluster.into(), routes });
+    let keyless = Route { key: KeyState::Pending, ..asking("keyless") };
+    let slices = [
+        slice("east", vec![asking("elsewhere")]),
+        slice("west", vec![asking("own"), asking("new"), asking("taken"), keyless]),
+    ];
+    let records = [("own", "shop"), ("taken", "blog")].map(|(label, owner)| {
+        DNSRecord::new(
+            named(label).as_str(),
+            DNSRecordSpec { owner_namespace: owner.into(), endpoints: Vec::new() },
+        )
+    });
+
+    let hosts =
+        drain::hosts(&scope, &WorkloadCluster::new("west", Default::default()), &[], &slices, &records);
+
+    assert_eq!(hosts, [(named("new"), None), (named("own"), Some(&records[0]))]);
+}

@@ -22,6 +22,7 @@ use crate::{
     },
     flag::duration,
     home::{Home, Location},
+    profile::Profile,
     registration::{self, ADDED_AT, OWN_LABEL},
 };
 
@@ -124,7 +125,7 @@ impl Detach {
         );
 
         if leader.is_some() {
-            self.drain(hub, steer::lag(&profile)).await?;
+            self.drain(hub, &profile).await?;
         }
         if let Some(secret) = &secret {
             // It is deleted last, so that a run that is cut short can be run again with its credentials.
@@ -202,13 +203,14 @@ impl Detach {
         Ok(None)
     }
 
-    async fn drain(&self, hub: &Hub, lag: Duration) -> anyhow::Result<()> {
-        let records = steer::set_drained(hub, &self.name, true, self.timeout).await?;
+    async fn drain(&self, hub: &Hub, profile: &Profile) -> anyhow::Result<()> {
+        let records = steer::set_drained(hub, profile, &self.name, true, self.timeout).await?;
         let unanswered = steer::unanswered(&records, &self.name);
         if !unanswered.is_empty() {
             warn(format!("no other cluster serves these hosts, so they end: {}", some_of(&unanswered)));
         }
         if records.iter().any(|record| steer::is_drained(record, &self.name)) {
+            let lag = steer::lag(profile);
             let expiry = tokio::time::sleep(lag);
             step(&format!("Waiting {} s for resolvers to forget the cluster", lag.as_secs()), expiry).await;
         }

@@ -19,7 +19,10 @@ use crate::{
         progress::{step, wait},
     },
     flag::duration,
-    plan::record::{DRAINED, PROVIDER_SYNCED},
+    plan::{
+        drain,
+        record::{DRAINED, PROVIDER_SYNCED},
+    },
     profile::{DnsProvider, Profile},
 };
 
@@ -39,8 +42,9 @@ impl Steer {
     pub(crate) async fn run(self, hub: &Hub, drained: bool) -> anyhow::Result<()> {
         let name = &self.name;
         hub.cluster(name).await?;
-        let ttl = lag(&hub.profile().await?).as_secs();
-        let records = set_drained(hub, name, drained, self.timeout).await?;
+        let profile = hub.profile().await?;
+        let ttl = lag(&profile).as_secs();
+        let records = set_drained(hub, &profile, name, drained, self.timeout).await?;
         let is_concerned =
             |record: &&DNSRecord| if drained { is_drained(record, name) } else { is_published(record, name) };
         let hosts = records.iter().filter(is_concerned).count();
@@ -61,24 +65,36 @@ impl Steer {
 /// Gives the DNSRecords once they all show the change.
 pub(super) async fn set_drained(
     hub: &Hub,
+    profile: &Profile,
     name: &str,
     drained: bool,
     limit: Duration,
 ) -> anyhow::Result<Vec<DNSRecord>> {
     let patch = Patch::Merge(json!({"spec": {"drained": drained}}));
-    hub.call(hub.home.api::<WorkloadCluster>().patch(name, &PatchParams::default(), &patch)).await?;
+    let cluster =
+        hub.call(hub.home.api::<WorkloadCluster>().patch(name, &PatchParams::default(), &patch)).await?;
+    let behind =
+        |host: &str| format!("the DNSRecord {host} does not show it; `fleetgate doctor` checks the hub");
+    let shows = |record: &DNSRecord| {
+        if drained {
+            is_drained(record, name)
+        } else {
+            is_published(record, name) || withheld_for(record, name).is_some()
+        }
+    };
     let mut records = Vec::new();
     let waiting = wait(limit, async || {
+        let (slices, policies) = tokio::try_join!(hub.list(), hub.list())?;
         records = hub.list::<DNSRecord>().await?;
-        let behind = records
-            .iter()
-            .find(|record| if drained { is_published(record, name) } else { is_drained(record, name) });
-        let behind = behind.map(|record| {
-            format!("the DNSRecord {} does not show it; `fleetgate doctor` checks the hub", record.name_any())
-        });
-        let mut concerned =
-            records.iter().filter(|record| is_published(record, name) || is_drained(record, name));
-        Ok(behind.or_else(|| concerned.find_map(unsynced)))
+        let contradicts = if drained { is_published } else { is_drained };
+        if let Some(record) = records.iter().find(|record| contradicts(record, name)) {
+            return Ok(Some(behind(&record.name_any())));
+        }
+        let hosts = drain::hosts(&profile.scope, &cluster, &policies, &slices, &records);
+        Ok(hosts.into_iter().find_map(|(host, record)| match record.filter(|record| shows(record)) {
+            Some(record) => unsynced(record, profile),
+            None => Some(behind(host.as_str())),
+        }))
     });
     step("Waiting for DNS to follow", waiting).await.with_context(|| {
         format!(
@@ -90,8 +106,11 @@ pub(super) async fn set_drained(
 }
 
 /// A record in conflict is someone else's at the provider, and waiting would not change it.
-fn unsynced(record: &DNSRecord) -> Option<String> {
-    let synced = record.status.as_ref()?.conditions.get(PROVIDER_SYNCED)?;
+fn unsynced(record: &DNSRecord, profile: &Profile) -> Option<String> {
+    let Some(synced) = record.status.as_ref()?.conditions.get(PROVIDER_SYNCED) else {
+        return (profile.dns_provider != DnsProvider::Builtin)
+            .then(|| format!("{}: the provider has not answered yet", record.name_any()));
+    };
     (synced.status != "True" && synced.reason != "RecordConflict")
         .then(|| format!("{}: {}", record.name_any(), synced.message))
 }
@@ -109,11 +128,12 @@ fn is_published(record: &DNSRecord, cluster: &str) -> bool {
 }
 
 pub(super) fn is_drained(record: &DNSRecord, cluster: &str) -> bool {
-    record
-        .status
-        .iter()
-        .flat_map(|status| &status.withheld)
-        .any(|entry| entry.cluster == cluster && entry.reason == DRAINED)
+    withheld_for(record, cluster) == Some(DRAINED)
+}
+
+fn withheld_for<'a>(record: &'a DNSRecord, cluster: &str) -> Option<&'a str> {
+    let entry = record.status.as_ref()?.withheld.iter().find(|entry| entry.cluster == cluster)?;
+    Some(&entry.reason)
 }
 
 /// The hosts that only this drained cluster could serve.

@@ -1,6 +1,6 @@
 //! `explain`, `status`, `cluster list`, `drain` and `undrain`.
 
-use fleetgate_local_setup::resource::{WORKLOAD_CLUSTERS, items};
+use fleetgate_local_setup::resource::{DNS_RECORDS, WORKLOAD_CLUSTERS, items};
 use serde_json::json;
 use tokio::net::TcpListener;
 
@@ -134,6 +134,21 @@ async fn status_follows_a_drain_and_says_when_the_hub_is_gone() {
     fleetgate(&site, &["cluster", "drain", "west", "--timeout=1s"])
         .await
         .fails_saying(&["gave up", "fleetgate doctor"]);
+}
+
+#[tokio::test]
+async fn a_drain_waits_for_a_record_that_does_not_name_the_cluster_yet() {
+    let (site, hub) = Site::running().await;
+    let host = site.expose_everywhere(&hub, "echo").await;
+    site.host_ready(&host, "True").await;
+    hub.process().stop().await.unwrap();
+    let behind = json!({"spec": {"endpoints": []}, "status": {"withheld": []}});
+    site.objects(DNS_RECORDS).patch(&host, &behind).await.unwrap();
+
+    for verb in ["drain", "undrain"] {
+        let steered = fleetgate(&site, &["cluster", verb, "west", "--timeout=1s"]).await;
+        steered.fails_saying(&[&host, "does not show it"]);
+    }
 }
 
 #[tokio::test]
