@@ -66,7 +66,8 @@ impl HealthCheck {
         let is_path = |path: &String| {
             path.starts_with('/')
                 && path.len() <= MAX_PATH
-                && path.is_ascii()
+                // The parser below takes anything after a `#`, and drops it.
+                && path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#')
                 && path.parse::<http::uri::PathAndQuery>().is_ok()
         };
         self.port > 0 && self.path.iter().all(is_path)

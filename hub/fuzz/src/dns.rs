@@ -46,7 +46,9 @@ static ZONE: LazyLock<ServedZone> = LazyLock::new(|| {
 pub fn query(bytes: &[u8]) {
     if let (Some(short), Ok(mut message)) = (AddressQuery::read(bytes), Message::from_vec(bytes)) {
         let question = message.queries.remove(0);
-        assert_eq!(question.name.to_ascii().to_lowercase().trim_end_matches('.'), short.name);
+        // As bytes, since hickory prints a leading hyphen with a backslash.
+        let labels: Vec<&[u8]> = question.name.iter().collect();
+        assert_eq!(labels.join(&b'.').to_ascii_lowercase(), short.name.as_bytes());
         assert_eq!(question.query_type, if short.wants_ipv6 { RecordType::AAAA } else { RecordType::A });
     }
     for transport in [Transport::Udp, Transport::Tcp] {

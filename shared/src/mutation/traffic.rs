@@ -33,7 +33,7 @@ pub(crate) fn health_check(ingress: &Ingress) -> Result<Option<HealthCheck>, Ref
         return Err(Refusal::annotation(
             ingress,
             HEALTH_PATH,
-            "use a path such as /healthz, of at most 256 characters and without spaces",
+            "use a path such as /healthz, of at most 256 characters and without spaces or #",
         ));
     }
     Ok((check != HealthCheck::default()).then_some(check))
