@@ -71,14 +71,13 @@ pub(crate) fn updated(
     };
     status.conditions.set(READY, &ready, now);
     status.conditions.put(CUSTOM_HOSTS_READY, custom_hosts(host, plan, progress.uncertified), now);
+    let pending = Finding::no(PENDING, "The provider does not have the last change yet.");
     match progress.publication {
-        Some(None) => {}
+        // What a former leader noted is true only of the endpoints that it had.
+        Some(None) if record.spec.endpoints == stored.spec.endpoints => {}
+        Some(None) => status.conditions.set(PROVIDER_SYNCED, &pending, now),
         Some(Some(Publication::Done { roll, .. })) if *roll != plan.roll() => {
-            status.conditions.set(
-                PROVIDER_SYNCED,
-                &Finding::no(PENDING, "The provider does not have the last change yet."),
-                now,
-            );
+            status.conditions.set(PROVIDER_SYNCED, &pending, now);
         }
         Some(Some(Publication::Done { .. })) => {
             status.conditions.set(

@@ -393,3 +393,22 @@ fn a_drain_is_about_the_hosts_that_the_cluster_serves_whatever_their_records_say
 
     assert_eq!(hosts, [(named("new"), None), (named("own"), Some(&records[0]))]);
 }
+
+#[test]
+fn a_new_leader_keeps_provider_synced_only_while_the_endpoints_stay() {
+    let (mut world, routes) = (World::owned_by("shop"), [("east", route("shop", "127.0.0.1"))]);
+    let write = |world: &mut World, publication| {
+        let (plan, stored) = (world.plan(&routes, 0), world.record.as_ref().unwrap());
+        let progress = record::Progress { publication: Some(publication), ..Default::default() };
+        let written =
+            world.record.insert(record::updated(stored, &named("shop"), &plan, &progress, 10, at(0)));
+        written.status.as_ref().unwrap().conditions.holds(record::PROVIDER_SYNCED)
+    };
+    let done = Publication::Done { challenges: BTreeSet::new(), roll: world.plan(&routes, 0).roll() };
+    assert!(write(&mut world, Some(&done)));
+    assert!(write(&mut world, None));
+
+    world.register("east").spec.drained = true;
+
+    assert!(!write(&mut world, None));
+}

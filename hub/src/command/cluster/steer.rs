@@ -84,12 +84,12 @@ pub(super) async fn set_drained(
     };
     let mut records = Vec::new();
     let waiting = wait(limit, async || {
-        let (slices, policies) = tokio::try_join!(hub.list(), hub.list())?;
         records = hub.list::<DNSRecord>().await?;
         let contradicts = if drained { is_published } else { is_drained };
         if let Some(record) = records.iter().find(|record| contradicts(record, name)) {
             return Ok(Some(behind(&record.name_any())));
         }
+        let (slices, policies) = tokio::try_join!(hub.list(), hub.list())?;
         let hosts = drain::hosts(&profile.scope, &cluster, &policies, &slices, &records);
         Ok(hosts.into_iter().find_map(|(host, record)| match record.filter(|record| shows(record)) {
             Some(record) => unsynced(record, profile),
