@@ -1,7 +1,5 @@
 //! Keeps the sync loop running against the agent's own cluster.
 
-use std::time::Duration;
-
 use fleetgate_shared::{
     agent::Upload,
     backoff::Backoff,
@@ -11,9 +9,6 @@ use fleetgate_shared::{
 };
 use kube::Client;
 use tokio::{sync::watch, time::Instant};
-
-/// A loop that lasted this long starts the next backoff afresh.
-const STEADY: Duration = Duration::from_secs(30);
 
 pub(crate) async fn identify(client: &Client) -> String {
     let mut backoff = Backoff::default();
@@ -52,10 +47,7 @@ pub(crate) async fn serve(
         };
         tracing::warn!(cause = %failure, "cannot use the cluster");
         publish(upload, Some(Upload { report: None, failure: Some(failure.to_string()) }));
-        if started.elapsed() > STEADY {
-            backoff.reset();
-        }
-        backoff.wait().await;
+        backoff.wait_after(started.elapsed()).await;
         if identify(client).await != uid {
             return Failure::Replaced;
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 const FIRST: Duration = Duration::from_millis(100);
 const LONGEST: Duration = Duration::from_secs(5);
+const STEADY: Duration = Duration::from_secs(30);
 
 /// Doubles from 100 ms to 5 s, less up to a quarter so that a fleet does not retry in step.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +21,14 @@ impl Backoff {
 
     pub async fn wait(&mut self) {
         tokio::time::sleep(self.next_delay()).await;
+    }
+
+    /// Between two connections. One that lasted long starts the delays afresh.
+    pub async fn wait_after(&mut self, lasted: Duration) {
+        if lasted > STEADY {
+            self.reset();
+        }
+        self.wait().await;
     }
 
     pub fn reset(&mut self) {

@@ -1,6 +1,6 @@
 //! One registered cluster: connect, run its sync loop, and say how that goes.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc};
 
 use fleetgate_shared::{
     api::Finding,
@@ -20,9 +20,6 @@ use crate::{
     index::Mailbox,
     registration::{Registration, eks},
 };
-
-/// A connection that lasted this long starts the next backoff afresh.
-const STEADY: Duration = Duration::from_secs(30);
 
 pub(super) struct Link {
     pub(super) links: Arc<Links>,
@@ -91,10 +88,7 @@ impl Link {
                 outlook
                     .send_modify(|outlook| outlook.disconnect(special.unwrap_or_else(|| failure.finding())));
             }
-            if started.elapsed() > STEADY {
-                backoff.reset();
-            }
-            backoff.wait().await;
+            backoff.wait_after(started.elapsed()).await;
         }
     }
 
