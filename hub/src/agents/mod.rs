@@ -105,12 +105,15 @@ pub(crate) fn router(
 }
 
 async fn report(State(agents): State<Arc<Agents>>, request: Request) -> Result<StatusCode, Rejection> {
-    let cluster = agents.admit(request.headers()).await?;
+    let headers = request.headers().clone();
+    let cluster = agents.admit(&headers).await?;
     let upload: Upload = body::json(request).await?;
     upload.report.iter().try_for_each(|report| bounds::check(agents.index.zone(), report))?;
     agents.callers.push(cluster.clone());
     // Only now, so that an agent that stalls in the middle of its body holds nobody up.
     let _turn = agents.writing.take().await?;
+    // The token may have been revoked during either wait.
+    agents.admit(&headers).await?;
     let mut outlook = Outlook::default();
     if let Some(report) = &upload.report {
         let slices = Slices { home: &agents.home, hub: &agents.hub, index: &agents.index, cluster: &cluster };

@@ -103,8 +103,6 @@ pub(crate) async fn watch(home: Home, hub: HubId, index: Arc<Index>) {
     let mut ticks = interval(Duration::from_secs(2));
     loop {
         tokio::select! {
-            // News first, or a long review would be followed by one that knows nothing of the calls since.
-            biased;
             Some(change) = changes.next() => for (name, _) in leases.apply(change) {
                 leases.get(&name).into_iter().for_each(|new| attendance.note(&new.callers, new.arrived));
             },
@@ -112,6 +110,8 @@ pub(crate) async fn watch(home: Home, hub: HubId, index: Arc<Index>) {
                 if let Err(error) = review(&home, &index, &leases, &mut attendance).await {
                     report_failure("note which agents are present", &error);
                 }
+                // Or a long review would be followed by one that knows nothing of the calls since.
+                ticks.reset();
             }
         }
     }
@@ -127,26 +127,27 @@ async fn review(
     agents.retain(|cluster| cluster.spec.agent.is_some());
     let connected = agents.iter().filter(|cluster| cluster.is_connected());
     attendance.keep_only(connected.map(|cluster| cluster.name_any()));
+    // Decided before the first write: no Lease is read during the writes, and those can take long.
+    agents.retain(|cluster| cluster.status.is_none() || attendance.is_silent(&cluster.name_any()));
+    let stale: Vec<&Announcement> =
+        leases.values().filter(|lease| lease.arrived.elapsed() > SILENCE).collect();
     for cluster in &agents {
-        let name = cluster.name_any();
         let finding = if cluster.status.is_none() {
             Finding::no("AwaitingAgent", "No agent has called with this cluster's token yet.")
-        } else if attendance.is_silent(&name) {
+        } else {
             Finding::no(
                 "AgentSilent",
                 "The agent has stopped calling; see its log. The cluster's routes stay as they were.",
             )
-        } else {
-            continue;
         };
         let mut outlook = Outlook::default();
         outlook.disconnect(finding);
         status::update_version(home, index, cluster, |status| outlook.write_into(status, Timestamp::now()))
             .await?;
-        attendance.forget(&name);
+        attendance.forget(&cluster.name_any());
     }
     // Its replica is gone, or makes it anew at the next call.
-    for stale in leases.values().filter(|announcement| announcement.arrived.elapsed() > SILENCE) {
+    for stale in stale {
         client::delete_unchanged(&home.api::<Lease>(), &stale.lease.metadata()).await?;
     }
     Ok(())

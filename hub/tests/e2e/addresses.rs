@@ -156,3 +156,17 @@ also_through_an_agent!(
     an_emptied_status_loses_its_addresses_after_retention,
     a_workload_clusters_spec_steers_its_addresses,
 );
+
+#[tokio::test]
+async fn only_64_addresses_of_a_status_are_published() {
+    let (site, _hub) = Site::running().await;
+    let host = host_of(&site.east.create(&ingress("echo")).await);
+    let addresses: Vec<IpAddr> = (0..65).map(|_| fresh_address().unwrap()).collect();
+
+    site.east.set_addresses("echo", &addresses).await;
+
+    let published = async || {
+        Ok(items(&site.objects(DNS_RECORDS).get(&host).await?["spec"]["endpoints"][0]["targets"]).len())
+    };
+    eventually_equals("the number of addresses", 64, published).await;
+}

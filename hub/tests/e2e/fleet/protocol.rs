@@ -95,12 +95,6 @@ async fn a_waiting_call_ends_with_the_next_change_and_bad_calls_are_refused() {
     );
 
     assert_ne!(after.unwrap()["version"], before["version"]);
-    let many: Vec<_> = (0..20_001)
-        .map(
-            |n| json!({"namespace": "a", "name": "b", "uid": n.to_string(), "live": false, "key": "Pending"}),
-        )
-        .collect();
-    assert_eq!(caller.report(many.into()).await.unwrap(), 413);
     for (count, status) in [(200, 204), (201, 413)] {
         let deliveries = vec![json!({"name": "fleetgate-policy", "revision": "1"}); count];
         let body = json!({"report": {"routes": [], "deliveries": deliveries}});

@@ -1,12 +1,19 @@
 //! Bodies that are too large, too dense, too slow or too many.
 
+use fleetgate_local_setup::resource::WORKLOAD_CLUSTERS;
 use futures::future::join_all;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::*;
 
 const MIB: usize = 1 << 20;
 /// About as many JSON objects as one body may hold.
 const DENSEST: usize = 100_000;
+
+fn report_head(token: &str, header: &str) -> String {
+    let credentials = format!("Authorization: Bearer {}\r\nfleetgate-cluster-uid: edge", token.trim());
+    format!("POST /agent/v1/report HTTP/1.1\r\nHost: hub\r\n{credentials}\r\n{header}\r\n\r\n")
+}
 
 #[tokio::test]
 async fn many_unfinished_bodies_are_refused_and_an_ordinary_review_is_still_answered() {
@@ -44,10 +51,8 @@ async fn many_unfinished_bodies_are_refused_and_an_ordinary_review_is_still_answ
 async fn a_review_or_report_that_turns_out_too_large_or_too_dense_gets_413() {
     let (site, hub) = running().await;
     let webhook = Webhook::of(&hub, &site.east).await;
-    let token = site.token("edge").await;
-    let credentials = format!("Authorization: Bearer {}\r\nfleetgate-cluster-uid: edge", token.trim());
     let chunked = "Transfer-Encoding: chunked";
-    let report = format!("POST /agent/v1/report HTTP/1.1\r\nHost: hub\r\n{credentials}\r\n{chunked}\r\n\r\n");
+    let report = report_head(&site.token("edge").await, chunked);
     let send = async |head: &str, body: &str| {
         let length = format!("{:x}\r\n", body.len());
         status(webhook.addr, &[head.as_bytes(), length.as_bytes(), body.as_bytes(), b"\r\n0\r\n\r\n"]).await
@@ -55,6 +60,8 @@ async fn a_review_or_report_that_turns_out_too_large_or_too_dense_gets_413() {
     eventually_equals("an empty report's status", 204, async || send(&report, "{}").await).await;
     let rules = r#"{"":0},"#.repeat(MIB);
     let dense = format!(r#"{{"request": {{"uid": "u", "object": {{"spec": {{"rules": [{rules}0]}}}}}}}}"#);
+    let route = |n: u32| json!({"namespace": "a", "name": "b", "uid": n.to_string(), "live": false, "key": "Pending"});
+    let too_many = json!({"report": {"routes": Vec::from_iter((0..20_001).map(route))}}).to_string();
 
     within_memory(hub.process(), 64, "oversized and dense bodies", async {
         for head in [&webhook.head(chunked), &report] {
@@ -62,8 +69,32 @@ async fn a_review_or_report_that_turns_out_too_large_or_too_dense_gets_413() {
                 assert_eq!(send(head, body).await.unwrap(), 413, "{}", &body[..20]);
             }
         }
+        assert_eq!(send(&report, &too_many).await.unwrap(), 413);
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_slow_report_is_refused_if_its_token_is_revoked_meanwhile() {
+    let (site, hub) = running().await;
+    let (token, addr) = (site.token("edge").await, hub.webhook_plain_addr());
+    let whole = report_head(&token, "Content-Length: 2") + "{}";
+    eventually_equals("a report's status", 204, async || status(addr, &[whole.as_bytes()]).await).await;
+    let mut slow = BufReader::new(TcpStream::connect(addr).await.unwrap());
+    let mut answer = async |part: &str| {
+        slow.write_all(part.as_bytes()).await.unwrap();
+        let mut head = String::new();
+        while slow.read_line(&mut head).await.unwrap() > "\r\n".len() {}
+        head
+    };
+    let admitted = answer(&report_head(&token, "Content-Length: 2\r\nExpect: 100-continue")).await;
+    assert!(admitted.starts_with("HTTP/1.1 100"), "{admitted}");
+
+    site.objects(WORKLOAD_CLUSTERS).delete("edge").await.unwrap();
+    eventually_equals("a new report's status", 401, async || status(addr, &[whole.as_bytes()]).await).await;
+
+    let refused = answer("{}").await;
+    assert!(refused.starts_with("HTTP/1.1 401"), "{refused}");
 }
 
 #[tokio::test]
