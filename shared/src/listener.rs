@@ -26,7 +26,8 @@ pub async fn serve<F: Future<Output = ()> + Send + 'static>(
             biased;
             () = &mut stop => break,
             Some(ended) = tasks.join_next() => drop(ended.map(|number| open.remove(&number))),
-            accepted = listener.accept() => {
+            // An aborted task keeps its connection until its next turn, and a flood could outrun that.
+            accepted = listener.accept(), if tasks.len() <= limit => {
                 let Ok((stream, _)) = accepted else {
                     // Out of file descriptors, most likely: trying again at once would spin.
                     sleep(Duration::from_millis(50)).await;
@@ -48,4 +49,34 @@ pub async fn serve<F: Future<Output = ()> + Send + 'static>(
     }
     drop(listener);
     while tasks.join_next().await.is_some() {}
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{future::pending, sync::Arc};
+
+    use futures::{StreamExt, channel::mpsc};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_full_backlog_does_not_outrun_the_closing_of_the_oldest() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let connect = |_| std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let clients: Vec<_> = (0..50).map(connect).collect();
+        let (open, (counted, counts)) = (Arc::new(()), mpsc::unbounded());
+        let attend = move |stream| {
+            let held = (stream, Arc::clone(&open));
+            counted.unbounded_send(Arc::strong_count(&open) - 1).unwrap();
+            async move {
+                pending::<()>().await;
+                drop(held);
+            }
+        };
+
+        tokio::spawn(serve(listener, 2, pending(), attend));
+
+        let counts: Vec<usize> = counts.take(clients.len()).collect().await;
+        assert_eq!(counts.iter().max(), Some(&3));
+    }
 }
