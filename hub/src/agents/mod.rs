@@ -44,6 +44,8 @@ use crate::{
 
 /// Lets a burst of changes share one download.
 const GATHER: Duration = Duration::from_millis(30);
+/// A stopping replica sends agents on. Those that are routed back to it would otherwise call without a pause.
+const SHORTEST_POLL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Agents {
     home: Home,
@@ -135,15 +137,19 @@ async fn desired(State(agents): State<Arc<Agents>>, headers: HeaderMap) -> Resul
     let mailbox = agents.index.mailbox(&agents.admit(&headers).await?);
     let (mut desired, mut stored) = (mailbox.desired.subscribe(), mailbox.stored.subscribe());
     let known = headers.get(IF_NONE_MATCH).and_then(|version| version.to_str().ok());
-    let deadline = Instant::now() + LONG_POLL;
+    let started = Instant::now();
+    let sent_on = async || {
+        agents.stopping.cancelled().await;
+        sleep_until(started + SHORTEST_POLL).await;
+    };
     desired.mark_changed();
     loop {
         let changed = tokio::select! {
             biased;
             _ = desired.changed() => true,
             _ = stored.changed() => false,
-            () = sleep_until(deadline) => break,
-            () = agents.stopping.cancelled() => break,
+            () = sleep_until(started + LONG_POLL) => break,
+            () = sent_on() => break,
         };
         let current = changed.then(|| desired.borrow_and_update().clone());
         // After the read and on every wake, so that a token revoked during the wait gets nothing more.

@@ -113,3 +113,27 @@ async fn a_waiting_call_ends_with_the_next_change_and_bad_calls_are_refused() {
         assert_eq!(caller.request(Method::GET, "/v1/desired").send().await.unwrap().status(), 401);
     }
 }
+
+#[tokio::test]
+async fn a_stopping_replica_ends_a_waiting_call_but_not_at_once() {
+    let site = Site::new().await;
+    let hub = site.start_hub(&["--manage=*"]).await;
+    let caller = Caller::new(&site, &hub, "edge").await;
+    let until_no_news = async {
+        let mut known = "none".to_owned();
+        loop {
+            let started = std::time::Instant::now();
+            let poll = caller.request(Method::GET, "/v1/desired").header("if-none-match", &known);
+            let response = poll.send().await.unwrap();
+            if response.status() == 204 {
+                return started.elapsed();
+            }
+            known = response.json::<Value>().await.unwrap()["version"].as_str().unwrap().into();
+        }
+    };
+
+    let (waited, stopped) = tokio::join!(until_no_news, hub.process().stop());
+
+    stopped.unwrap();
+    assert!(waited.as_secs() >= 1, "{waited:?}");
+}
