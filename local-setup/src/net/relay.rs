@@ -1,6 +1,6 @@
 //! A cable that can be cut: it takes a server away from one client and leaves the others alone.
 
-use std::{net::SocketAddr, pin::pin};
+use std::{future::poll_fn, net::SocketAddr, pin::pin, task::Poll};
 
 use anyhow::Result;
 use tokio::{net::TcpStream, sync::watch};
@@ -49,15 +49,20 @@ impl Relay {
 
 async fn carry(client: TcpStream, target: SocketAddr, mut state: watch::Receiver<State>) -> Result<()> {
     let mut traffic = pin!(async { splice(client, dial(target).await?).await });
+    // The borrow is a lock, so no byte passes once `stall` has returned.
+    let gate = state.clone();
+    let mut while_open = poll_fn(|context| {
+        let now = gate.borrow();
+        if *now == State::Open { traffic.as_mut().poll(context) } else { Poll::Pending }
+    });
     loop {
-        let now = *state.borrow_and_update();
-        if now == State::Cut {
+        if *state.borrow_and_update() == State::Cut {
             return Ok(());
         }
         tokio::select! {
             biased;
             changed = state.changed() => changed?,
-            ended = &mut traffic, if now == State::Open => return ended,
+            ended = &mut while_open => return ended,
         }
     }
 }
