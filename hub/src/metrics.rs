@@ -94,9 +94,15 @@ impl Metrics {
             plan_duration: seconds("plan_duration_seconds", "Time to plan all that one change touches.")?,
             provider_operations: register(
                 &registry,
-                IntCounterVec::new(operations, &["operation", "outcome"])?,
+                IntCounterVec::new(operations, &["operation", "outcome", "zone"])?,
             )?,
-            provider_hosts: gauges("provider_hosts", "Hosts by their state at the DNS provider.", "state")?,
+            provider_hosts: register(
+                &registry,
+                IntGaugeVec::new(
+                    Opts::new("provider_hosts", "Hosts by their state at the DNS provider."),
+                    &["state", "zone"],
+                )?,
+            )?,
             stale: gauge(
                 "stale_seconds",
                 "For how long this replica may have missed changes in the hub's cluster.",

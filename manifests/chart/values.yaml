@@ -115,7 +115,7 @@ dns:
     keySecret: ""
     # The secondaries that are sent NOTIFY, as IP:PORT.
     notify: []
-  # Where records are published besides the hub's own server: rfc2136, route53 or external-dns.
+  # Where records are published besides the hub's own server: rfc2136, route53, external-dns or webhook.
   provider: ""
   # How often the provider's zone is checked for drift. Default: 30s.
   repairInterval: ""
@@ -132,6 +132,15 @@ dns:
   externalDns:
     # none (the default), or aws when external-dns writes to Route 53.
     weights: ""
+  # A server that speaks external-dns's provider protocol. Set url, sidecar or both.
+  webhook:
+    # Default with a sidecar: http://localhost:8888.
+    url: ""
+    # A container that runs beside each hub that may lead, with at least an image. It must listen on localhost only,
+    # since the protocol has no authentication, and not on the hub's ports 5353 and 8080 to 8082.
+    sidecar: {}
+    # Volumes for the sidecar's volumeMounts.
+    volumes: []
   # It carries UDP and TCP on port 53. values-eks.yaml, values-gke.yaml and values-aks.yaml have what each cloud needs for that.
   service:
     type: LoadBalancer

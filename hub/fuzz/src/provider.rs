@@ -7,6 +7,7 @@ use fleetgate::dns::{
     provider::{
         diff::{Verdict, diff},
         records::{Contents, Key, Records},
+        webhook::{endpoint, filter::Filter},
     },
     tsig::key,
 };
@@ -36,4 +37,18 @@ pub fn ownership(bytes: &[u8]) {
             assert!(text.lines().any(is_mark));
         }
     }
+}
+
+/// A webhook provider's reply, as its domain filter and as its records. An endpoint is sent back as it was read.
+pub fn webhook(bytes: &[u8]) {
+    if let Some(filter) = Filter::parse(bytes) {
+        filter.takes("shop.apps.test");
+    }
+    let (zone, endpoints) = (scope().zone, endpoint::parse(bytes, |_| true).unwrap_or_default());
+    for endpoint in &endpoints {
+        endpoint.set();
+        assert!(endpoint.locate(&zone).is_none_or(|(host, _)| zone.contains(host.as_str())));
+    }
+    let sent = serde_json::to_vec(&endpoints).unwrap_or_default();
+    assert_eq!(endpoint::parse(&sent, |_| true), Some(endpoints));
 }

@@ -12,7 +12,7 @@ use plan::{
 use super::lookups::{Lookups, is_own_trouble};
 use crate::store::index::Reporter;
 
-/// The resolver caches answers, so polling this often sends a query only when a record's TTL has expired.
+/// Answers are cached, so polling this often sends a query only when a record's TTL has expired.
 const INTERVAL: Duration = Duration::from_secs(3);
 
 pub(super) async fn follow(
@@ -55,13 +55,13 @@ pub(super) async fn follow_pointers(
 
 async fn pointers(lookups: &Lookups, zone: &Zone, name: &str) -> anyhow::Result<BTreeSet<Host>> {
     let mut hosts = stated_hosts(lookups, zone, name).await?;
-    hosts.extend(alias(lookups, name).await?.and_then(|target| zone.host(&target)));
+    hosts.extend(alias(lookups, name, name).await?.and_then(|target| zone.host(&target)));
     hosts.extend(delegate(lookups, zone, name).await?);
     Ok(hosts)
 }
 
 async fn read(lookups: &Lookups, zone: &Zone, name: &str, needs_delegation: bool) -> anyhow::Result<Proof> {
-    let host = match alias(lookups, name).await?.and_then(|target| zone.host(&target)) {
+    let host = match alias(lookups, name, name).await?.and_then(|target| zone.host(&target)) {
         Some(host) => Some(host),
         None => {
             let mut hosts = stated_hosts(lookups, zone, name).await?;
@@ -74,8 +74,8 @@ async fn read(lookups: &Lookups, zone: &Zone, name: &str, needs_delegation: bool
     Ok(Proof::Names { host, delegated })
 }
 
-async fn alias(lookups: &Lookups, name: &str) -> anyhow::Result<Option<String>> {
-    let answer = lookups.ask(name, RecordType::CNAME).await?;
+async fn alias(lookups: &Lookups, custom_host: &str, name: &str) -> anyhow::Result<Option<String>> {
+    let answer = lookups.ask_owner(custom_host, name, RecordType::CNAME).await?;
     Ok(answer.records.iter().find_map(|record| {
         if let RData::CNAME(target) = record { Some(tidy(&target.to_ascii())) } else { None }
     }))
@@ -83,12 +83,12 @@ async fn alias(lookups: &Lookups, name: &str) -> anyhow::Result<Option<String>> 
 
 /// The managed host that the name's `_acme-challenge` CNAME points to.
 async fn delegate(lookups: &Lookups, zone: &Zone, name: &str) -> anyhow::Result<Option<Host>> {
-    let target = alias(lookups, &format!("{CHALLENGE_LABEL}.{name}")).await?;
+    let target = alias(lookups, name, &format!("{CHALLENGE_LABEL}.{name}")).await?;
     Ok(target.and_then(|target| zone.host(target.strip_prefix(CHALLENGE_LABEL)?.strip_prefix('.')?)))
 }
 
 async fn stated_hosts(lookups: &Lookups, zone: &Zone, name: &str) -> anyhow::Result<BTreeSet<Host>> {
-    let answer = lookups.ask(&format!("{PROOF_LABEL}.{name}"), RecordType::TXT).await?;
+    let answer = lookups.ask_owner(name, &format!("{PROOF_LABEL}.{name}"), RecordType::TXT).await?;
     Ok(answer.records.iter().filter_map(|record| zone.host(&tidy(&record.to_string()))).collect())
 }
 

@@ -170,7 +170,7 @@ impl Candidate {
                 index: Arc::clone(index),
                 zone: Arc::clone(zone),
                 epoch,
-                flags: settings.provider.clone(),
+                repair_every: settings.provider.dns_repair_interval,
                 metrics: self.metrics.clone(),
             }));
         }

@@ -99,7 +99,7 @@ pub(crate) struct Settings {
     pub(crate) provider: provider::Flags,
     #[command(flatten)]
     pub(crate) eks: eks::Limits,
-    /// The name server that looks up load-balancer names and the proofs of custom hosts [default: the system's]
+    /// The name server that looks up load-balancer names, and the name servers of custom hosts [default: the system's]
     #[arg(long, env = "FLEETGATE_RESOLVER", value_name = "IP:PORT")]
     pub(crate) resolver: Option<SocketAddr>,
     #[command(flatten)]
@@ -167,14 +167,16 @@ impl Settings {
 
     /// What answers for the zone, as far as the flags tell.
     pub(super) fn servers(&self) -> Servers {
-        Servers { provider: self.provider.routing(), hub: self.dns.abilities(), name_servers: Vec::new() }
+        Servers {
+            provider: provider::routing(&self.provider.spec()),
+            hub: self.dns.abilities(),
+            name_servers: Vec::new(),
+        }
     }
 
     /// How long an ACME challenge takes to reach every name server once it is handed over.
     pub(crate) fn propagation(&self) -> Duration {
-        // external-dns does not report when all name servers have a record, and the hub asks only one resolver, so wait
-        // longer.
-        Duration::from_secs(if self.provider.dns_provider == DnsProvider::ExternalDns { 120 } else { 3 })
+        provider::propagation(&self.provider.spec())
     }
 
     pub(crate) fn name_servers(&self) -> Vec<NsFlag> {

@@ -41,6 +41,8 @@ fn a_provider_and_its_flags_need_each_other() {
         (&[provider][..], "needs --rfc2136-server"),
         (&[provider, server], "needs --rfc2136-key-file"),
         (&[server], "needs --dns-provider rfc2136"),
+        (&["--dns-webhook-url=http://localhost"], "needs --dns-provider webhook"),
+        (&["--dns-provider=webhook", "--dns-webhook-url=localhost"], "--dns-webhook-url"),
     ] {
         let refusal = parse(flags).unwrap().provider.choose(None).err().unwrap().to_string();
         assert!(refusal.contains(cause), "{refusal}");

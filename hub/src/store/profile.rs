@@ -66,6 +66,8 @@ pub(crate) enum DnsProvider {
     Route53,
     /// DNSEndpoints in the hub's namespace.
     ExternalDns,
+    /// A server that speaks external-dns's provider protocol.
+    Webhook,
 }
 
 impl fmt::Display for DnsProvider {
@@ -80,7 +82,7 @@ mod tests {
 
     #[test]
     fn a_provider_is_stored_and_shown_as_its_flag_takes_it() {
-        for name in ["builtin", "rfc2136", "route53", "external-dns"] {
+        for name in ["builtin", "rfc2136", "route53", "external-dns", "webhook"] {
             let provider = DnsProvider::from_str(name, false).unwrap();
             assert_eq!(provider.to_string(), name);
             assert_eq!(serde_json::from_value::<DnsProvider>(name.into()).unwrap(), provider);

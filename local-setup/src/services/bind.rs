@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -39,6 +39,13 @@ impl Bind {
         Self::with_threads(fleet, zone, records, 1).await
     }
 
+    /// With an NS record for each of these IPv4 addresses, and an SOA that has resolvers cache an absence for an hour.
+    pub async fn delegated_to(fleet: &Fleet, zone: &str, servers: &[IpAddr]) -> Result<Self> {
+        let servers = servers.iter().enumerate().map(|(n, ip)| format!("@ NS ns{n}\nns{n} A {ip}\n"));
+        let start = "$TTL 3600\n@ SOA ns0 hostmaster 1 3600 600 86400 3600\n";
+        Self::primary(fleet, zone, &format!("{start}{}", String::from_iter(servers)), 1).await
+    }
+
     pub(crate) async fn with_threads(
         fleet: &Fleet,
         zone: &str,
@@ -46,7 +53,11 @@ impl Bind {
         threads: usize,
     ) -> Result<Self> {
         let start = "$TTL 60\n@ SOA ns hostmaster 1 3600 600 86400 1\n@ NS ns\nns A 127.0.0.1\n";
-        let file = fleet.write("zone", &format!("{start}{records}"))?;
+        Self::primary(fleet, zone, &format!("{start}{records}"), threads).await
+    }
+
+    async fn primary(fleet: &Fleet, zone: &str, records: &str, threads: usize) -> Result<Self> {
+        let file = fleet.write("zone", records)?;
         let role = format!(
             r#"type primary; file "{}"; allow-transfer {{ key hub; }};
             update-policy {{

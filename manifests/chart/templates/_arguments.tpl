@@ -12,6 +12,13 @@
 {{- if and (eq .Values.dns.provider "rfc2136") (not (and $rfc2136.server $rfc2136.keySecret)) -}}
 {{- fail "the provider rfc2136 needs dns.rfc2136.server and dns.rfc2136.keySecret" -}}
 {{- end -}}
+{{- $webhook := .Values.dns.webhook -}}
+{{- if ne (eq .Values.dns.provider "webhook") (not (empty (or $webhook.url $webhook.sidecar))) -}}
+{{- fail "dns.provider=webhook goes with dns.webhook.url or dns.webhook.sidecar; set both or neither" -}}
+{{- end -}}
+{{- if and $webhook.sidecar (not $webhook.sidecar.image) -}}
+{{- fail "dns.webhook.sidecar needs an image" -}}
+{{- end -}}
 {{- if and .Values.dns.transfer.notify (not .Values.dns.transfer.keySecret) -}}
 {{- fail "dns.transfer.notify needs dns.transfer.keySecret" -}}
 {{- end -}}
@@ -50,6 +57,7 @@
   "route53-zone-id" .Values.dns.route53.zoneId
   "route53-health-checks" (ternary "true" "" .Values.dns.route53.healthChecks)
   "external-dns-weights" .Values.dns.externalDns.weights
+  "dns-webhook-url" $webhook.url
   "eks-servers" (join "," .Values.eks.servers)
   "eks-roles" (join "," .Values.eks.roles)
   "geo-database" (empty $geo.file | ternary "" (printf "/etc/fleetgate/geo/%s" $geo.file))

@@ -2,6 +2,8 @@
 {{- $admits := ne $role "controller" }}
 {{- $mountsCA := include "fleetgate.mountsCA" $ }}
 {{- $keySecret := eq $role "webhook" | ternary "" $.Values.dns.rfc2136.keySecret }}
+{{- $sidecar := eq $role "webhook" | ternary dict $.Values.dns.webhook.sidecar }}
+{{- $sidecarVolumes := empty $sidecar | ternary list $.Values.dns.webhook.volumes }}
 {{- $transferKey := $.Values.dns.transfer.keySecret }}
 {{- $geo := $.Values.dns.geoDatabase.volume }}
 {{- $selector := printf "%s\napp.kubernetes.io/component: %s" (include "fleetgate.selector" $) $role }}
@@ -135,7 +137,16 @@ spec:
             {{- if $geo }}
             - {name: geo, mountPath: /etc/fleetgate/geo, readOnly: true}
             {{- end }}
+      {{- end }}
+      {{- with $sidecar }}
+        {{- $context := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) "runAsUser" 65532 }}
+        - {{ mergeOverwrite (dict "name" "dns-provider" "securityContext" $context) (deepCopy .) | toJson }}
+      {{- end }}
+      {{- if or $mountsCA $.Values.acme.ca $keySecret $transferKey $geo $sidecarVolumes }}
       volumes:
+        {{- range $sidecarVolumes }}
+        - {{ toJson . }}
+        {{- end }}
         {{- with $geo }}
         - {{ merge (dict "name" "geo") . | toJson }}
         {{- end }}

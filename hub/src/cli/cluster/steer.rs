@@ -143,9 +143,16 @@ pub(super) async fn lag(
     let shared = records.iter().filter(|record| shown(record, cluster) != Shown::Absent);
     let shared = shared.flat_map(|record| &record.spec.endpoints).map(|endpoint| endpoint.record_ttl);
     let ttl = own.chain(shared).fold(profile.dns_ttl, u32::max);
-    // Route 53 promises to spread a change within a minute, and that is external-dns's default interval.
-    let spreading =
-        if matches!(profile.dns_provider, DnsProvider::Route53 | DnsProvider::ExternalDns) { 60 } else { 0 };
+    // Route 53 promises to spread a change within a minute, and that is external-dns's default interval. A
+    // webhook's service is given as long.
+    let spreading = if matches!(
+        profile.dns_provider,
+        DnsProvider::Route53 | DnsProvider::ExternalDns | DnsProvider::Webhook
+    ) {
+        60
+    } else {
+        0
+    };
     Ok(Duration::from_secs(u64::from(ttl) + spreading))
 }
 

@@ -16,7 +16,7 @@ pub(super) async fn check(hub: &Hub, profile: &Profile) -> anyhow::Result<Vec<Ch
         DnsProvider::Builtin => return Ok(Vec::new()),
         DnsProvider::Route53 if profile.route53_health_checks => return Ok(vec![health_checks(hub).await?]),
         DnsProvider::Route53 => "Set --route53-health-checks. AWS charges for each check.",
-        DnsProvider::Rfc2136 | DnsProvider::ExternalDns => {
+        DnsProvider::Rfc2136 | DnsProvider::ExternalDns | DnsProvider::Webhook => {
             "To fail over without it, delegate the zone to fleetgate's own name servers, or use route53 with \
              --route53-health-checks."
         }

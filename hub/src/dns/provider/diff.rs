@@ -33,8 +33,12 @@ pub enum Verdict {
     Conflict(String),
 }
 
+pub(super) fn is_owned(found: &Records, hub: &HubId) -> bool {
+    found.get(&Key::OWNER).is_some_and(|set| set.values.iter().eq([&mark(&hub.0)]))
+}
+
 pub fn diff(host: &Host, hub: &HubId, found: &Records, wanted: &Records) -> Verdict {
-    let owned = found.get(&Key::OWNER).is_some_and(|set| set.values.iter().eq([&mark(&hub.0)]));
+    let owned = is_owned(found, hub);
     let (ours, foreign): (Records, Records) =
         found.clone().into_iter().partition(|(key, _)| owned && !matches!(key.kind, Kind::Obstacle(_)));
     match foreign.keys().next() {

@@ -23,6 +23,7 @@ use super::{
     diff::Change,
     epoch,
     records::{Contents, Key, Kind, Node, Records, Set, Weights, mark},
+    spread::Spread,
 };
 use crate::{hosts::lookups::Lookups, store::hub_cluster::HubCluster};
 
@@ -52,7 +53,8 @@ pub(super) struct ExternalDns {
     zone: Zone,
     ttl: u32,
     weights: Weights,
-    resolver: Arc<Lookups>,
+    lookups: Arc<Lookups>,
+    spread: Spread,
     /// The metadata from the last read. Writes are conditional on these resource versions.
     seen: HashMap<Host, ObjectMeta>,
 }
@@ -69,10 +71,10 @@ impl ExternalDns {
         zone: Zone,
         ttl: u32,
         weights: Weights,
-        resolver: Arc<Lookups>,
+        lookups: Arc<Lookups>,
     ) -> Self {
         let api = Api::namespaced_with(hub_cluster.client.clone(), &hub_cluster.namespace, &resource());
-        Self { api, hub, zone, ttl, weights, resolver, seen: HashMap::new() }
+        Self { api, hub, zone, ttl, weights, lookups, spread: Spread::default(), seen: HashMap::new() }
     }
 
     async fn list(&mut self, mut params: ListParams, contents: &mut Contents) -> Result<(), Failure> {
@@ -185,9 +187,12 @@ impl Provider for ExternalDns {
     }
 
     /// A DNSEndpoint's status says that external-dns has read it, not that it was published. So DNS is asked.
-    async fn serves(&mut self, host: &Host, challenges: &BTreeSet<String>) -> Result<bool, Failure> {
-        let served = self.resolver.texts(&Node::Challenge.name(host)).await;
-        Ok(challenges.iter().all(|challenge| served.contains(challenge)))
+    async fn serves(
+        &mut self,
+        host: &Host,
+        challenges: &BTreeSet<String>,
+    ) -> Result<BTreeSet<String>, Failure> {
+        Ok(self.spread.poll(&self.lookups, &self.zone, host, challenges).await)
     }
 
     /// Each hub writes to its own cluster, so two never see each other's DNSEndpoints.

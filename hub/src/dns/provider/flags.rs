@@ -1,29 +1,24 @@
-//! The flags that choose a provider, and the start of its publisher.
+//! The flags that describe the default zone's provider.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
 use clap::{ArgAction, Args};
-use fleetgate_shared::host_naming::Zone;
-use hickory_proto::rr::TSigner;
-use plan::{answer::losses::Routing, zone::ManagedZone};
+use fleetgate_shared::{
+    api::{DnsProviderSpec, DnsWebhookSpec, ExternalDnsSpec, ExternalDnsWeights, Rfc2136Spec, Route53Spec},
+    text,
+};
+use k8s_openapi::ByteString;
 
-#[cfg(feature = "aws")]
-use super::route53::{Options, Route53};
 use super::{
-    external_dns::ExternalDns,
-    publisher::{Inputs, Publisher},
+    choice::{Choice, SecretData, TSIG_KEY},
     records::Weights,
-    removal::clear,
-    rfc2136::Rfc2136,
+    webhook,
 };
-use crate::{
-    dns::tsig,
-    flag::duration,
-    hosts::lookups::Lookups,
-    metrics::Metrics,
-    store::{index::Index, profile::DnsProvider, writer::Writer},
-};
+use crate::{dns::tsig, flag::duration, store::profile::DnsProvider};
+
+/// Where providers listen by convention, as a sidecar.
+const SIDECAR: &str = "http://localhost:8888";
 
 #[derive(Args, Clone)]
 #[group(id = "provider")]
@@ -33,7 +28,7 @@ pub(crate) struct Flags {
     pub(crate) dns_provider: DnsProvider,
     /// How often the provider's whole zone is compared with what it should hold.
     #[arg(long, env = "FLEETGATE_DNS_REPAIR_INTERVAL", default_value = "30s", value_parser = interval, value_name = "DURATION")]
-    dns_repair_interval: Duration,
+    pub(crate) dns_repair_interval: Duration,
     /// The primary name server, which takes updates and zone transfers over TCP.
     #[arg(long, env = "FLEETGATE_RFC2136_SERVER", value_name = "IP:PORT")]
     rfc2136_server: Option<SocketAddr>,
@@ -49,44 +44,36 @@ pub(crate) struct Flags {
     /// How DNSEndpoints carry weights. Only external-dns's provider aws takes them.
     #[arg(long, env = "FLEETGATE_EXTERNAL_DNS_WEIGHTS", default_value = "none", ignore_case = true)]
     external_dns_weights: Weights,
-}
-
-/// A provider whose flags were checked.
-#[derive(Clone)]
-pub(crate) struct Choice(Chosen);
-
-#[derive(Clone)]
-enum Chosen {
-    Rfc2136(SocketAddr, TSigner),
-    #[cfg(feature = "aws")]
-    Route53(Options),
-    ExternalDns(Weights, Arc<Lookups>),
-}
-
-/// What the leader passes to the publisher for one term of leadership.
-pub(crate) struct Term {
-    pub(crate) writer: Writer,
-    /// Must be synced already, or every host would look deleted.
-    pub(crate) index: Arc<Index>,
-    pub(crate) zone: Arc<ManagedZone>,
-    /// 0 until the hub is restored from a backup, which raises it.
-    pub(crate) epoch: u64,
-    pub(crate) flags: Flags,
-    pub(crate) metrics: Metrics,
+    /// The server that speaks external-dns's provider protocol [default: http://localhost:8888]
+    #[arg(long, env = "FLEETGATE_DNS_WEBHOOK_URL", value_name = "URL")]
+    dns_webhook_url: Option<String>,
 }
 
 impl Flags {
-    /// `None` for the built-in server.
-    pub(crate) fn routing(&self) -> Option<Routing> {
-        match self.dns_provider {
-            DnsProvider::Builtin => None,
-            DnsProvider::Route53 => Some(Routing::Located),
-            DnsProvider::ExternalDns if self.external_dns_weights != Weights::None => Some(Routing::Weighted),
-            DnsProvider::ExternalDns | DnsProvider::Rfc2136 => Some(Routing::Plain),
+    pub(crate) fn spec(&self) -> DnsProviderSpec {
+        let is = |provider| self.dns_provider == provider;
+        let weights = match self.external_dns_weights {
+            Weights::None => ExternalDnsWeights::None,
+            Weights::Aws | Weights::AwsChecked => ExternalDnsWeights::Aws,
+        };
+        DnsProviderSpec {
+            rfc2136: is(DnsProvider::Rfc2136).then(|| Rfc2136Spec {
+                server: self.rfc2136_server.map(|server| server.to_string()).unwrap_or_default(),
+            }),
+            route53: is(DnsProvider::Route53).then(|| Route53Spec {
+                zone_id: self.route53_zone_id.clone(),
+                health_checks: self.route53_health_checks,
+            }),
+            external_dns: is(DnsProvider::ExternalDns).then_some(ExternalDnsSpec { weights }),
+            webhook: is(DnsProvider::Webhook).then(|| DnsWebhookSpec {
+                url: self.dns_webhook_url.clone().unwrap_or_else(|| SIDECAR.into()),
+            }),
+            secret_name: None,
         }
     }
 
-    /// Reads the key file, so only a replica that may lead calls it. `None` for the built-in server.
+    /// Reads the key file, so only a replica that may lead calls it. `None` for the built-in server. Values are checked
+    /// here first, so that a message names the flag.
     pub(crate) fn choose(&self, resolver: Option<SocketAddr>) -> anyhow::Result<Option<Choice>> {
         for (given, flag, owner) in [
             (self.rfc2136_server.is_some(), "--rfc2136-server", DnsProvider::Rfc2136),
@@ -94,95 +81,26 @@ impl Flags {
             (self.route53_zone_id.is_some(), "--route53-zone-id", DnsProvider::Route53),
             (self.route53_health_checks, "--route53-health-checks", DnsProvider::Route53),
             (self.external_dns_weights != Weights::None, "--external-dns-weights", DnsProvider::ExternalDns),
+            (self.dns_webhook_url.is_some(), "--dns-webhook-url", DnsProvider::Webhook),
         ] {
             ensure!(!given || self.dns_provider == owner, "{flag} needs --dns-provider {owner}");
         }
-        Ok(Some(Choice(match self.dns_provider {
-            DnsProvider::Builtin => return Ok(None),
-            DnsProvider::Rfc2136 => {
-                let server = self.rfc2136_server.context("--dns-provider rfc2136 needs --rfc2136-server")?;
-                let file = self
-                    .rfc2136_key_file
-                    .as_ref()
-                    .context("--dns-provider rfc2136 needs --rfc2136-key-file")?;
-                let key = tsig::key::read(file);
-                Chosen::Rfc2136(
-                    server,
-                    key.with_context(|| format!("--rfc2136-key-file {}", file.display()))?,
-                )
-            }
-            #[cfg(feature = "aws")]
-            DnsProvider::Route53 => Chosen::Route53(Options {
-                zone_id: self.route53_zone_id.clone(),
-                health_checks: self.route53_health_checks,
-            }),
-            #[cfg(not(feature = "aws"))]
-            DnsProvider::Route53 => {
-                anyhow::bail!("--dns-provider route53 needs a build with the cargo feature aws")
-            }
-            DnsProvider::ExternalDns => {
-                Chosen::ExternalDns(self.external_dns_weights, Arc::new(Lookups::new(resolver)?))
-            }
-        })))
-    }
-}
 
-impl Choice {
-    pub(crate) async fn publish(self, term: Term) {
-        let Term { writer: Writer { hub_cluster, hub, gate }, index, zone, epoch, flags, metrics } = term;
-        let (zone, ttl, reported) = (zone.domain.clone(), zone.ttl, Arc::clone(&index));
-        let restored = Arc::clone(&index);
-        let inputs = Inputs {
-            hub: hub.clone(),
-            epoch,
-            awaited: Box::new(move || restored.awaited_clusters()),
-            ttl,
-            repair_every: flags.dns_repair_interval,
-            metrics,
-            changed: index.subscribe(Duration::ZERO),
-            plan: Box::new(move |host| index.plan(host.as_str())),
-            report: Box::new(move |host, publication| reported.note_publication(host, publication)),
-        };
-        match self.0 {
-            Chosen::Rfc2136(server, key) => {
-                Publisher::new(Rfc2136::new(zone, &hub, server, key, gate), inputs).run().await
-            }
-            #[cfg(feature = "aws")]
-            Chosen::Route53(options) => {
-                Publisher::new(Route53::new(zone, &hub, options, gate).await, inputs).run().await
-            }
-            Chosen::ExternalDns(weights, resolver) => {
-                let provider = ExternalDns::new(&hub_cluster, hub, zone, ttl, weights, resolver);
-                Publisher::new(provider, inputs).run().await;
-            }
-        }
+        self.dns_webhook_url.as_deref().map(webhook::url).transpose().context("--dns-webhook-url")?;
+        let secret = (self.dns_provider == DnsProvider::Rfc2136).then(|| self.tsig_secret()).transpose()?;
+        Choice::new(&self.spec(), secret.as_ref(), resolver)
     }
 
-    /// Removes the hub's records for a former zone, and returns whether it found any.
-    pub(crate) async fn clear(self, writer: Writer, zone: Zone, epoch: u64) -> anyhow::Result<bool> {
-        let Writer { hub_cluster, hub, gate } = writer;
-        let outcome = match self.0 {
-            Chosen::Rfc2136(server, key) => {
-                clear(Rfc2136::new(zone, &hub, server, key, gate), &hub, epoch).await
-            }
-            #[cfg(feature = "aws")]
-            Chosen::Route53(options) => {
-                // --route53-zone-id is the new zone's. The former one may be in that hosted zone, or in another.
-                let mut outcome = Ok(false);
-                for zone_id in options.zone_id.into_iter().map(Some).chain([None]) {
-                    let options = Options { zone_id, health_checks: false };
-                    let provider = Route53::new(zone.clone(), &hub, options, gate.clone()).await;
-                    let cleared = clear(provider, &hub, epoch).await;
-                    outcome = outcome.and_then(|earlier| Ok(cleared? || earlier));
-                }
-                outcome
-            }
-            Chosen::ExternalDns(weights, resolver) => {
-                clear(ExternalDns::new(&hub_cluster, hub.clone(), zone, 0, weights, resolver), &hub, epoch)
-                    .await
-            }
+    fn tsig_secret(&self) -> anyhow::Result<SecretData> {
+        ensure!(self.rfc2136_server.is_some(), "--dns-provider rfc2136 needs --rfc2136-server");
+        let file =
+            self.rfc2136_key_file.as_ref().context("--dns-provider rfc2136 needs --rfc2136-key-file")?;
+        let read = || -> anyhow::Result<String> {
+            let key = text::read(file)?;
+            tsig::key::parse(&key).map(|_| key)
         };
-        outcome.map_err(|failure| anyhow::anyhow!(failure.message))
+        let key = read().with_context(|| format!("--rfc2136-key-file {}", file.display()))?;
+        Ok([(TSIG_KEY.into(), ByteString(key.into_bytes()))].into())
     }
 }
 

@@ -20,6 +20,12 @@ const LONGEST_POLL: Duration = Duration::from_secs(5);
 /// If the provider has accepted a challenge and still does not serve it after this long, the host reports a failure.
 const PATIENCE: Duration = Duration::from_secs(600);
 
+const NONE_SERVED: &str = "The provider took the ACME challenge's TXT record, but a name server of the zone does not \
+    serve it. Check that the secondaries follow the primary. With external-dns, use 0.22 or later, with TXT among its \
+    --managed-record-types.";
+const SOME_SERVED: &str = "The provider serves only some values of the ACME challenge's TXT record. Azure DNS keeps just \
+    one through external-dns, and each custom host needs another. Use another provider or issuer for this host.";
+
 #[derive(Default)]
 pub(super) struct Ledger(BTreeMap<Host, Entry>);
 
@@ -31,6 +37,8 @@ pub(super) struct Entry {
     pub(super) caveat: Option<String>,
     /// The challenges that the provider was seen to serve.
     served: BTreeSet<String>,
+    /// Whether the provider may still have an address that is no longer wanted. Such a host is written first.
+    pub(super) is_withdrawing: bool,
     /// How many writes the provider has rejected since it last accepted one.
     rejections: u32,
     stage: Stage,
@@ -45,6 +53,8 @@ enum Stage {
     },
     /// Someone else's record blocks the host. It is tried again at the next full resync, or when its records change.
     Conflict(String),
+    /// The provider says that it cannot hold the records. The host is tried again like one with a conflict.
+    Unfit(Failure),
     /// The provider may know better than a restored hub. The host is tried again like one with a conflict.
     Held,
     /// The provider has the records, and does not serve the challenges yet.
@@ -64,10 +74,12 @@ impl Ledger {
             published_digest: String::new(),
             caveat: None,
             served: BTreeSet::new(),
+            is_withdrawing: false,
             rejections: 0,
             stage: Stage::Open(None),
         });
         if entry.wanted != wanted {
+            entry.is_withdrawing |= entry.would_withdraw(&wanted);
             entry.served.retain(|challenge| records::challenges(&wanted).contains(challenge));
             (entry.wanted, entry.stage) = (wanted, Stage::Open(None));
         }
@@ -105,7 +117,7 @@ impl Ledger {
         let due = self.0.values().filter_map(|entry| match entry.stage {
             Stage::Open(_) => Some(now),
             Stage::Rejected { retry: at, .. } | Stage::Spreading { poll: at, .. } => Some(at),
-            Stage::Conflict(_) | Stage::Held | Stage::Published => None,
+            Stage::Conflict(_) | Stage::Unfit(_) | Stage::Held | Stage::Published => None,
         });
         due.min()
     }
@@ -120,7 +132,9 @@ impl Ledger {
                 Stage::Published => "published",
                 Stage::Open(None) | Stage::Held | Stage::Spreading { failure: None, .. } => "pending",
                 Stage::Conflict(_) => "conflict",
-                Stage::Open(Some(_)) | Stage::Rejected { .. } | Stage::Spreading { .. } => "failed",
+                Stage::Open(Some(_)) | Stage::Unfit(_) | Stage::Rejected { .. } | Stage::Spreading { .. } => {
+                    "failed"
+                }
             };
             *census.entry(state).or_default() += 1;
         }
@@ -141,6 +155,10 @@ impl Entry {
         matches!(self.stage, Stage::Spreading { poll, .. } if poll <= now)
     }
 
+    pub(super) fn would_withdraw(&self, wanted: &Records) -> bool {
+        !records::addresses(&self.wanted).is_subset(&records::addresses(wanted))
+    }
+
     pub(super) fn is_suspect(&self) -> bool {
         self.rejections > 0
     }
@@ -159,7 +177,7 @@ impl Entry {
 
     /// Notes that the provider has the desired records.
     pub(super) fn stored(&mut self, now: Instant) {
-        self.rejections = 0;
+        (self.rejections, self.is_withdrawing) = (0, false);
         if self.served == records::challenges(&self.wanted) {
             self.stage = Stage::Published;
         } else if !matches!(self.stage, Stage::Spreading { .. }) {
@@ -167,9 +185,12 @@ impl Entry {
         }
     }
 
-    pub(super) fn polled(&mut self, served: &Result<bool, Failure>, now: Instant) {
-        if *served == Ok(true) {
-            (self.served, self.stage) = (records::challenges(&self.wanted), Stage::Published);
+    pub(super) fn polled(&mut self, served: &Result<BTreeSet<String>, Failure>, now: Instant) {
+        if let Ok(served) = served {
+            self.served.clone_from(served);
+        }
+        if self.served == records::challenges(&self.wanted) {
+            self.stage = Stage::Published;
         } else if let Stage::Spreading { since, poll, failure } = &mut self.stage {
             *failure = served.clone().err();
             *poll = now + (now - *since).clamp(SHORTEST_POLL, LONGEST_POLL);
@@ -177,12 +198,16 @@ impl Entry {
     }
 
     pub(super) fn hold(&mut self) {
-        (self.stage, self.rejections) = (Stage::Held, 0);
+        (self.stage, self.rejections, self.is_withdrawing) = (Stage::Held, 0, false);
+    }
+
+    pub(super) fn does_not_fit(&mut self, failure: Failure) {
+        (self.stage, self.rejections, self.is_withdrawing) = (Stage::Unfit(failure), 0, false);
     }
 
     pub(super) fn conflicts(&mut self, cause: String) {
         self.served.clear();
-        self.stage = Stage::Conflict(cause);
+        (self.stage, self.is_withdrawing) = (Stage::Conflict(cause), false);
     }
 
     pub(super) fn failed(&mut self, failure: Failure, now: Instant) {
@@ -200,6 +225,7 @@ impl Entry {
         Some(match &self.stage {
             Stage::Open(None) | Stage::Held => return None,
             Stage::Open(Some(failure))
+            | Stage::Unfit(failure)
             | Stage::Rejected { failure, .. }
             | Stage::Spreading { failure: Some(failure), .. } => Publication::Failed {
                 reason: failure.fault.reason(),
@@ -210,9 +236,7 @@ impl Entry {
             }
             Stage::Spreading { since, .. } if now - *since > PATIENCE => Publication::Failed {
                 reason: "ChallengeNotServed",
-                message: "The provider took the ACME challenge's TXT record, but does not serve it. With \
-                          external-dns, check that its --managed-record-types has TXT."
-                    .into(),
+                message: if self.served.is_empty() { NONE_SERVED } else { SOME_SERVED }.into(),
             },
             Stage::Spreading { .. } | Stage::Published => Publication::Done {
                 challenges: self.served.clone(),

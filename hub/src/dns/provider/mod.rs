@@ -7,6 +7,7 @@
 //! ```
 
 mod checks;
+mod choice;
 pub mod diff;
 mod epoch;
 mod external_dns;
@@ -20,22 +21,30 @@ mod restore;
 mod rfc2136;
 #[cfg(feature = "aws")]
 mod route53;
+mod spread;
 mod wanted;
+pub mod webhook;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fleetgate_shared::{host_naming::Host, kubernetes::client::NOT_LEADING};
 use plan::answer::health::Target;
 
-pub(crate) use self::flags::{Choice, Flags, Term};
 use self::{
     checks::CheckState,
     diff::Change,
-    records::{Contents, Weights},
+    records::{Contents, Records, Weights},
+};
+pub(crate) use self::{
+    choice::{Choice, Term, propagation, routing},
+    flags::Flags,
 };
 
 /// The capacity of one batch, in the unit of [`Provider::load`].
 const FULL_LOAD: usize = 1000;
+
+/// Each host's wanted records, or why the provider cannot hold them.
+type Wanted = BTreeMap<Host, Result<Records, Failure>>;
 
 trait Provider: Send {
     fn weights(&self) -> Weights;
@@ -48,18 +57,35 @@ trait Provider: Send {
     /// Reads the records of these hosts, or of all hosts, whoever owns them. It may return more than was asked for.
     fn read(&mut self, hosts: Option<&[Host]>) -> impl Future<Output = Result<Contents, Failure>> + Send;
 
+    /// Those of the hosts that `read` can give quickly. The others wait for a listing of the zone.
+    fn quick_to_read(&self, hosts: &[Host]) -> Vec<Host> {
+        hosts.to_vec()
+    }
+
+    /// Lists one more page for the next `read` of all hosts, and returns whether that was the last. Other calls may come
+    /// in between. Safe to cancel.
+    fn list_page(&mut self) -> impl Future<Output = Result<bool, Failure>> + Send {
+        async { Ok(true) }
+    }
+
+    /// Follows a read, and changes the wanted records into what the provider would store for them.
+    fn adjust(&mut self, _: &mut Wanted) -> impl Future<Output = Result<(), Failure>> + Send {
+        async { Ok(()) }
+    }
+
     /// How much of a batch's capacity the change uses, in thousandths.
     fn load(&self, change: &Change) -> usize;
 
-    /// Makes all of the changes or none, and only while this replica leads.
+    /// Succeeds if all of the changes are made. It writes only while this replica leads, and a part of a rejected batch
+    /// may be passed to it again.
     fn write(&mut self, batch: &[Change]) -> impl Future<Output = Result<(), Failure>> + Send;
 
-    /// Whether an ACME server would now see these challenges, which have been written to the provider.
+    /// Which of these challenges, all written to the provider, an ACME server would now see. Safe to cancel.
     fn serves(
         &mut self,
         host: &Host,
         challenges: &BTreeSet<String>,
-    ) -> impl Future<Output = Result<bool, Failure>> + Send;
+    ) -> impl Future<Output = Result<BTreeSet<String>, Failure>> + Send;
 
     /// The hub's epoch record, as of the last read. `None` for a provider that cannot hold one.
     fn epoch(&self) -> Option<&epoch::Record>;

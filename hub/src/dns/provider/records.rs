@@ -112,6 +112,8 @@ impl Key {
             (Node::Host | Node::Group(_), "A") => Kind::A,
             (Node::Host | Node::Group(_), "AAAA") => Kind::Aaaa,
             (Node::Owner | Node::Challenge, "TXT") => Kind::Txt,
+            // These are the zone's own name servers, not a delegation.
+            (Node::Host, "NS") if name == zone.as_str() => return None,
             (_, "CNAME" | "NS") | (Node::Host, "DNAME") => Kind::Obstacle(record_type.into()),
             _ => return None,
         };
@@ -137,6 +139,12 @@ pub(super) fn mark(hub: &str) -> String {
 
 pub(super) fn challenges(records: &Records) -> BTreeSet<String> {
     records.get(&Key::CHALLENGE).map(|set| set.values.clone()).unwrap_or_default()
+}
+
+pub(super) fn addresses(records: &Records) -> BTreeSet<&String> {
+    let sets = records.iter().filter(|(key, _)| matches!(key.kind, Kind::A | Kind::Aaaa));
+    // With health checks, a withdrawn address stays as a reserve of weight 0.
+    sets.filter(|(_, set)| set.weight != Some(0)).flat_map(|(_, set)| &set.values).collect()
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use fleetgate_local_setup::{kind::source, resource::items, run, tools::Tool};
 use serde_json::{Value, json};
 
 use super::stage::container;
+use crate::fixture::fails_saying;
 
 async fn render(values: &Value) -> Result<Vec<Value>> {
     render_with(values, &[]).await
@@ -149,6 +150,28 @@ async fn the_transfer_key_is_mounted_and_a_rate_limit_of_zero_is_passed_on() {
         }
         assert_eq!(deployment["spec"]["template"]["spec"]["volumes"][0]["secret"]["secretName"], "tsig");
     }
+}
+
+#[tokio::test]
+async fn a_dns_providers_sidecar_runs_only_beside_the_hubs_that_may_lead() {
+    let sidecar =
+        json!({"image": "provider.test/dns:1", "securityContext": {"readOnlyRootFilesystem": false}});
+    let webhook = json!({"url": "http://localhost:9999", "sidecar": sidecar, "volumes": [{"name": "token", "emptyDir": {}}]});
+    let values =
+        json!({"zone": "a.test", "splitRoles": true, "dns": {"provider": "webhook", "webhook": webhook}});
+    let objects = render(&values).await.unwrap();
+    let pods = objects.iter().map(|object| &object["spec"]["template"]["spec"]);
+    let [pod] = Vec::from_iter(pods.filter(|pod| pod["containers"][1].is_object()))[..] else {
+        panic!("{objects:?}")
+    };
+
+    for flag in ["--role=controller", "--dns-webhook-url=http://localhost:9999"] {
+        assert!(items(&pod["containers"][0]["args"]).contains(&json!(flag)), "no {flag} in {pod}");
+    }
+    let context = &pod["containers"][1]["securityContext"];
+    assert_eq!([&context["readOnlyRootFilesystem"], &context["allowPrivilegeEscalation"]], [false, false]);
+    assert_eq!([&pod["containers"][1]["name"], &pod["volumes"][0]["name"]], ["dns-provider", "token"]);
+    fails_saying(render(&json!({"zone": "a.test", "dns": {"provider": "webhook"}})).await, "dns.webhook.url");
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use fleetgate_local_setup::{resource::SECRETS, services::Bind};
 use super::{route53_stage::Stage, *};
 
 /// Raises the epoch as `fleetgate restore` does.
-async fn restart_in(site: &Site, hub: &Replica, epoch: &str) {
+pub(super) async fn restart_in(site: &Site, hub: &Replica, epoch: &str) {
     hub.process().stop().await.unwrap();
     let entry = json!({"data": {"epoch": BASE64.encode(epoch.as_bytes())}});
     site.objects(SECRETS).patch("fleetgate-identity", &entry).await.unwrap();

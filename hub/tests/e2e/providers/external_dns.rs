@@ -4,9 +4,11 @@ use fleetgate_local_setup::{
     resource::{CRDS, Resource},
     services::Bind,
 };
-use hickory_proto::rr::{RData, rdata::TXT};
 
-use super::*;
+use super::{
+    authorities::{public_domain, text},
+    *,
+};
 use crate::nearest::loses;
 
 const DNS_ENDPOINTS: Resource = Resource::new("externaldns.k8s.io/v1alpha1", "DNSEndpoint", "dnsendpoints");
@@ -40,13 +42,23 @@ async fn holds(site: &Site, host: &str, endpoints: &Value) {
     eventually_equals(host, endpoints.clone(), look).await;
 }
 
+/// Without the last two, a second external-dns deletes the hub's records, and a failover waits for up to a minute.
+#[test]
+fn the_manual_gives_every_flag_that_external_dns_needs() {
+    let manual = include_str!("../../../../docs/dns-providers.md");
+    let flags = manual.split("```").find(|block| block.contains("--source=crd")).unwrap();
+    for flag in ["--policy=sync", "--managed-record-types=TXT", "--txt-owner-id=", "--events"] {
+        assert!(flags.contains(flag), "no {flag} in {flags}");
+    }
+}
+
 /// One test, because the CRD is the whole control cluster's and has to be missing at first.
 #[tokio::test]
 async fn a_host_has_a_dns_endpoint_from_when_the_crd_is_there_until_it_goes() {
     let site = Site::new().await;
-    let bind = Bind::start(site.control.fleet(), &site.zone, "").await.unwrap();
+    let (bind, unbound, _front) = public_domain(&site, &site.zone).await;
     let hub = hub_for(&site, &["--dns-provider=external-dns", REPAIR_OFTEN]);
-    hub.flag("resolver", bind.dns().0);
+    hub.flag("resolver", unbound.dns().0);
     start(&site, &hub).await;
     let host = site.expose_everywhere(&hub, "echo").await;
     assert!(not_ready(&site, &host, "ProviderRefused").await.contains("no CRD"));
@@ -117,7 +129,7 @@ async fn a_challenge_is_pending_until_dns_has_it(site: &Site, hub: &Replica, bin
         json!({"dnsName": name, "recordType": "TXT", "recordTTL": 10, "targets": ["proof"]})
     );
 
-    bind.set(&name, vec![RData::TXT(TXT::try_from("proof".to_owned()).unwrap())]).await.unwrap();
+    bind.set(&name, vec![text("proof")]).await.unwrap();
     has_hosts(hub, "published", 1.0).await;
     challenge(site, host, &[]).await;
 }

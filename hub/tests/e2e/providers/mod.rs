@@ -1,5 +1,6 @@
 //! Hosts as the outside sees them: through a resolver, and at each DNS provider.
 
+mod authorities;
 mod epoch;
 mod external_dns;
 mod resolver;
@@ -8,13 +9,15 @@ mod route53;
 mod route53_checks;
 mod route53_geolocation;
 mod route53_stage;
+mod webhook;
+mod webhook_server;
 
 use std::{collections::BTreeSet, net::IpAddr};
 
 use anyhow::{Context, ensure};
 use fleetgate_local_setup::{
     Replica,
-    net::Dns,
+    net::{Dns, https},
     resource::{CERTIFICATES, DNS_RECORDS, expect_condition},
 };
 use serde_json::{Value, json};
@@ -69,10 +72,17 @@ async fn resolves(dns: Dns, host: &str, addresses: &[IpAddr]) {
     eventually_equals(host, expected, async || dns.addresses(host).await).await;
 }
 
+/// The one zone's series that begins so.
+async fn metric(hub: &Replica, start: &str) -> anyhow::Result<f64> {
+    let (_, scrape) = https::get_plain(hub.http_addr(), "/metrics").await?;
+    let rest = scrape.lines().find_map(|line| line.strip_prefix(start)?.strip_prefix(",zone="));
+    Ok(rest.and_then(|rest| rest.split_once(' ')).with_context(|| format!("no {start}"))?.1.parse()?)
+}
+
 async fn operations(hub: &Replica, operation: &str, outcome: &str) -> f64 {
     let series =
-        format!("fleetgate_provider_operations_total{{operation=\"{operation}\",outcome=\"{outcome}\"}}");
-    hub.metric(&series).await.unwrap_or(0.0)
+        format!("fleetgate_provider_operations_total{{operation=\"{operation}\",outcome=\"{outcome}\"");
+    metric(hub, &series).await.unwrap_or(0.0)
 }
 
 /// Waits for a few more operations of one kind.
@@ -86,6 +96,6 @@ async fn goes_on_to(hub: &Replica, operation: &str, outcome: &str) {
 }
 
 async fn has_hosts(hub: &Replica, state: &str, count: f64) {
-    let series = format!("fleetgate_provider_hosts{{state=\"{state}\"}}");
-    eventually_equals(&series, count, async || hub.metric(&series).await).await;
+    let series = format!("fleetgate_provider_hosts{{state=\"{state}\"");
+    eventually_equals(&series, count, async || metric(hub, &series).await).await;
 }

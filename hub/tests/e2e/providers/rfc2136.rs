@@ -10,7 +10,7 @@ use hickory_proto::rr::{
 
 use super::*;
 
-fn hub_of(site: &Site, bind: &Bind, key_file: &std::path::Path) -> Replica {
+pub(super) fn hub_of(site: &Site, bind: &Bind, key_file: &std::path::Path) -> Replica {
     let hub = hub_for(site, &["--dns-provider=rfc2136", REPAIR_OFTEN]);
     hub.flag("rfc2136-server", bind.dns().0).flag("rfc2136-key-file", key_file.display());
     hub

@@ -119,3 +119,25 @@ async fn a_challenge_counts_as_published_only_once_its_change_is_in_sync() {
     challenge(site, &host, &[]).await;
     eventually_equals(&name, 0, async || Ok(stage.sets(&name, "TXT").await?.len())).await;
 }
+
+#[tokio::test]
+async fn a_failover_of_many_hosts_waits_for_no_listing_of_the_zone() {
+    let stage = Stage::running().await;
+    let (site, [east, west]) = (&stage.site, stage.site.addresses());
+    let mut hosts = Vec::new();
+    for name in ["a", "b", "c", "d", "e"] {
+        hosts.push(site.east.expose(name).await);
+        site.west.expose(name).await;
+    }
+    for host in &hosts {
+        stage.weighs(host, &[(east, 100), (west, 100)]).await;
+    }
+    stage.front.lock().stalls_listings = true;
+    eventually_equals("\"a repair is listing\"", true, async || Ok(stage.front.lock().stalled > 0)).await;
+
+    site.steer(site.west.name(), json!({"drained": true})).await;
+
+    for host in &hosts {
+        stage.weighs(host, &[(east, 100)]).await;
+    }
+}

@@ -29,6 +29,9 @@ pub(super) struct Front {
     pub(super) denies_checks: bool,
     pub(super) pending: bool,
     pub(super) denies_polls: bool,
+    /// A listing of the whole zone never ends, as if the zone were endless.
+    pub(super) stalls_listings: bool,
+    pub(super) stalled: usize,
     /// The writes that reached moto.
     pub(super) writes: Vec<String>,
 }
@@ -65,6 +68,13 @@ impl Stage {
         let (front, target) = (Arc::new(Mutex::new(front)), moto.addr());
         let (shared, client) = (Arc::clone(&front), https::trusting("").unwrap().build().unwrap());
         let relay = async move |method: Method, uri: Uri, headers: HeaderMap, body: String| {
+            let lists_zone = method == Method::GET
+                && uri.path().contains("/rrset")
+                && !uri.to_string().contains("maxitems");
+            if lists_zone && shared.lock().stalls_listings {
+                shared.lock().stalled += 1;
+                std::future::pending::<()>().await;
+            }
             let refusal = shared.lock().judge(&method, uri.path(), &body);
             if let Some(code) = refusal {
                 let error =

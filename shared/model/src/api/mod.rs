@@ -6,6 +6,7 @@
 mod certificate;
 mod clients;
 mod condition;
+mod dns_provider;
 mod dns_record;
 mod fleet_webhook;
 mod lifecycle;
@@ -23,6 +24,9 @@ pub use self::{
     certificate::{AcmeOrder, Certificate, CertificateSpec, CertificateStatus, IssuerRef},
     clients::{Clients, Network},
     condition::{Conditions, Finding},
+    dns_provider::{
+        DnsProviderSpec, DnsWebhookSpec, ExternalDnsSpec, ExternalDnsWeights, Rfc2136Spec, Route53Spec,
+    },
     dns_record::{
         CustomHost, DNSRecord, DNSRecordSpec, DNSRecordStatus, Deletion, Endpoint, Families, LastResort,
         NearestNote, ProbeNote, ProviderProperty, RecordType, Withheld,

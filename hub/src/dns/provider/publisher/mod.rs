@@ -1,5 +1,7 @@
 //! The leader's publishing loop. It compares changed hosts with the provider, periodically compares all of them, and
-//! writes the differences in batches.
+//! writes the differences in batches. A withdrawal goes first: listings, polls and other hosts' batches give way to it.
+
+mod inbox;
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -8,81 +10,103 @@ use std::{
 };
 
 use fleetgate_shared::{
-    host_naming::Host,
+    host_naming::{Host, Zone},
     ownership::HubId,
     scheduling::{Backoff, WorkQueue},
 };
+use futures::FutureExt;
 use plan::{Plan, Publication};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
+use self::inbox::Inbox;
 use super::{
-    Failure, Fault, Provider, checks,
+    Failure, Fault, Provider, Wanted, checks,
     diff::{Change, Verdict, diff},
     ledger::{Entry, Ledger},
     pack,
     records::{self, Records},
     restore,
-    wanted::{self, Style},
+    wanted::Style,
 };
 use crate::metrics::Metrics;
 
-/// How long changes are collected. A failing cluster changes all of its hosts at once, and they should share a write.
-const BATCH_WINDOW: Duration = Duration::from_millis(100);
 const REPAIR_RETRY: Duration = Duration::from_secs(5);
 /// The limit on retries of rejected hosts, on polls, and on health checks made or deleted, in one round. Each takes a
 /// request, which delays new changes.
 const SAMPLE_SIZE: usize = 4;
 
-type Plans = Box<dyn Fn(&Host) -> Option<Arc<Plan>> + Send>;
-type Report = Box<dyn Fn(&Host, Publication) + Send>;
+type Plans = Box<dyn Fn(&Host) -> Option<Arc<Plan>> + Send + Sync>;
+type Report = Box<dyn Fn(&Host, Publication) + Send + Sync>;
 
 /// What a publisher needs besides its provider.
 pub(super) struct Inputs {
+    pub(super) zone: Zone,
     pub(super) hub: HubId,
     /// 0 until the hub is restored from a backup, which raises it.
     pub(super) epoch: u64,
     /// The clusters that have not reported since the restore.
-    pub(super) awaited: Box<dyn Fn() -> BTreeSet<String> + Send>,
+    pub(super) awaited: Box<dyn Fn() -> BTreeSet<String> + Send + Sync>,
     pub(super) ttl: u32,
     pub(super) repair_every: Duration,
     pub(super) metrics: Metrics,
-    /// The hosts whose plans have changed. It starts with every host.
+    /// The hosts whose plans have changed, of any zone. It starts with every host.
     pub(super) changed: Arc<WorkQueue<Host>>,
     pub(super) plan: Plans,
     pub(super) report: Report,
 }
 
+impl Inputs {
+    fn covers(&self, host: &Host) -> bool {
+        self.zone.host(host.as_str()).is_some()
+    }
+}
+
 pub(super) struct Publisher<P> {
     provider: P,
     inputs: Inputs,
+    inbox: Inbox,
     ledger: Ledger,
+    repair_at: Instant,
     /// Whether the last round ran out of calls for health checks.
     has_checks_left: bool,
 }
 
+#[derive(PartialEq)]
+enum Repair {
+    Listing,
+    /// A withdrawal has come.
+    Interrupted,
+    Done,
+}
+
 impl<P: Provider> Publisher<P> {
     pub(super) fn new(provider: P, inputs: Inputs) -> Self {
-        Self { provider, inputs, ledger: Ledger::default(), has_checks_left: false }
+        let style = Style {
+            ttl: inputs.ttl,
+            weights: provider.weights(),
+            has_geolocation: provider.has_geolocation(),
+        };
+        Self {
+            provider,
+            inputs,
+            inbox: Inbox::new(style),
+            ledger: Ledger::default(),
+            repair_at: Instant::now(),
+            has_checks_left: false,
+        }
     }
 
     pub(super) async fn run(mut self) {
-        let (mut repair_at, mut backoff) = (Instant::now(), Backoff::default());
-        let changed = Arc::clone(&self.inputs.changed);
+        let mut backoff = Backoff::default();
         loop {
-            let due = self.ledger.next_due(Instant::now()).map_or(repair_at, |due| due.min(repair_at));
+            let due =
+                self.ledger.next_due(Instant::now()).map_or(self.repair_at, |due| due.min(self.repair_at));
             let due = if self.has_checks_left { Instant::now() } else { due };
-            let first = timeout_at(due, changed.next()).await.ok();
-            let others = changed.batch(BATCH_WINDOW).await;
-            first.iter().chain(&others).for_each(|host| self.refresh(host));
-
-            let repair = repair_at <= Instant::now();
-            let outcome = self.round(repair).await;
-            if repair {
-                // Schedule the next full resync even after a failure. Otherwise a zone too large to list under
-                // throttling would block the updates of single hosts.
-                let longest = if outcome.is_ok() { Duration::MAX } else { REPAIR_RETRY };
-                repair_at = Instant::now() + self.inputs.repair_every.min(longest);
+            for host in self.inbox.collect(&self.inputs, due).await {
+                self.refresh(&host);
             }
+
+            let outcome = self.round().await;
             if let Err(failure) = &outcome {
                 tracing::warn!(cause = failure.message, "cannot publish to the DNS provider");
                 let now = Instant::now();
@@ -92,7 +116,11 @@ impl<P: Provider> Publisher<P> {
                 }
             }
             for (state, count) in self.ledger.census() {
-                self.inputs.metrics.provider_hosts.with_label_values(&[state]).set(count);
+                self.inputs
+                    .metrics
+                    .provider_hosts
+                    .with_label_values(&[state, self.inputs.zone.as_str()])
+                    .set(count);
             }
             match outcome {
                 Ok(()) => backoff.reset(),
@@ -102,13 +130,8 @@ impl<P: Provider> Publisher<P> {
     }
 
     fn refresh(&mut self, host: &Host) {
-        let Inputs { hub, ttl, plan, .. } = &self.inputs;
-        let plan = plan(host);
-        let (weights, has_geolocation) = (self.provider.weights(), self.provider.has_geolocation());
-        let wanted = plan
-            .as_ref()
-            .map(|plan| wanted::records(host, plan, hub, Style { ttl: *ttl, weights, has_geolocation }));
-        self.ledger.want(host, wanted.unwrap_or_default());
+        let plan = (self.inputs.plan)(host);
+        self.ledger.want(host, self.inbox.wanted(&self.inputs, host, plan.as_deref()));
         // Always report the host's state again. The index drops it with the plan, which may have been removed and
         // recreated since.
         self.note(host, |entry| {
@@ -127,22 +150,75 @@ impl<P: Provider> Publisher<P> {
         }
     }
 
-    async fn round(&mut self, repair: bool) -> Result<(), Failure> {
+    async fn round(&mut self) -> Result<(), Failure> {
         let now = Instant::now();
-        let mut hosts = self.ledger.hosts(|entry| entry.is_due(now) && !entry.is_suspect());
-        hosts.extend(self.sample_hosts(|entry| entry.is_due(now) && entry.is_suspect()));
-        if repair || !hosts.is_empty() || self.has_checks_left {
-            let changes = self.compare(hosts, repair).await?;
-            self.write(changes).await?;
+        let mut due = self.ledger.hosts(|entry| entry.is_due(now) && !entry.is_suspect());
+        due.extend(self.sample_hosts(|entry| entry.is_due(now) && entry.is_suspect()));
+        let quick = self.provider.quick_to_read(&due);
+        let is_urgent = quick.iter().any(|host| self.is_withdrawing(host));
+        let needs_listing = self.repair_at <= now || quick.len() < due.len();
+
+        let mut is_repaired = false;
+        if needs_listing && !is_urgent {
+            let outcome = self.repair(due).await;
+            // A failed repair is put off too. Otherwise a zone too large to list under throttling would block the updates
+            // of single hosts.
+            self.repair_at = match outcome {
+                Ok(Repair::Done) => Instant::now() + self.inputs.repair_every,
+                Ok(Repair::Listing | Repair::Interrupted) => now,
+                Err(_) => Instant::now() + self.inputs.repair_every.min(REPAIR_RETRY),
+            };
+            match outcome? {
+                Repair::Interrupted => return Ok(()),
+                progress => is_repaired = progress == Repair::Done,
+            }
+        }
+        if !is_repaired && (!quick.is_empty() || self.has_checks_left) {
+            self.publish(quick, false).await?;
+        }
+        self.poll().await
+    }
+
+    /// Lists a page of the zone, and compares all hosts if it was the last.
+    async fn repair(&mut self, due: Vec<Host>) -> Result<Repair, Failure> {
+        let listed = tokio::select! {
+            biased;
+            listed = self.provider.list_page() => listed,
+            () = self.inbox.withdrawal(&self.inputs, &self.ledger) => return Ok(Repair::Interrupted),
+        };
+        match listed {
+            Ok(true) => self.publish(due, true).await.map(|()| Repair::Done),
+            Ok(false) => Ok(Repair::Listing),
+            Err(failure) => self.count("read", Err(failure)),
+        }
+    }
+
+    async fn publish(&mut self, due: Vec<Host>, repair: bool) -> Result<(), Failure> {
+        let changes = self.compare(due, repair).await?;
+        self.write(changes).await?;
+        if !self.inbox.has_withdrawal {
             self.tend_checks().await;
         }
+        Ok(())
+    }
+
+    async fn poll(&mut self) -> Result<(), Failure> {
         for host in self.sample_hosts(|entry| entry.is_due_a_poll(Instant::now())) {
-            let challenges = self.ledger.get(&host).map(|entry| records::challenges(&entry.wanted));
-            let served = self.provider.serves(&host, &challenges.unwrap_or_default()).await;
+            let challenges =
+                self.ledger.get(&host).map(|entry| records::challenges(&entry.wanted)).unwrap_or_default();
+            let served = tokio::select! {
+                biased;
+                () = self.inbox.withdrawal(&self.inputs, &self.ledger) => break,
+                served = self.provider.serves(&host, &challenges) => served,
+            };
             self.note(&host, |entry| entry.polled(&served, Instant::now()));
             self.count("poll", served)?;
         }
         Ok(())
+    }
+
+    fn is_withdrawing(&self, host: &Host) -> bool {
+        self.ledger.get(host).is_some_and(|entry| entry.is_withdrawing)
     }
 
     /// Picks a few matching hosts at random, so that none is starved.
@@ -161,11 +237,25 @@ impl<P: Provider> Publisher<P> {
             contents.keys().for_each(|host| self.refresh(host));
             hosts.extend(self.ledger.hosts(|entry| !entry.is_suspect()));
         }
-        let (mut changes, nothing, awaited) = (Vec::new(), Records::new(), (self.inputs.awaited)());
+        let mut wanted = Wanted::new();
         for host in hosts {
             let Some(entry) = self.ledger.get(&host) else { continue };
-            let (wanted, caveat) = checks::attach(&entry.wanted, |target| self.provider.check(target));
+            let (records, caveat) = checks::attach(&entry.wanted, |target| self.provider.check(target));
             self.ledger.update(&host, |entry| entry.caveat = caveat);
+            wanted.insert(host, Ok(records));
+        }
+        if let Err(failure) = self.provider.adjust(&mut wanted).await {
+            return self.count("read", Err(failure));
+        }
+        let (mut changes, nothing, awaited) = (Vec::new(), Records::new(), (self.inputs.awaited)());
+        for (host, wanted) in wanted {
+            let wanted = match wanted {
+                Ok(wanted) => wanted,
+                Err(failure) => {
+                    self.note(&host, |entry| entry.does_not_fit(failure));
+                    continue;
+                }
+            };
             match diff(&host, &self.inputs.hub, contents.get(&host).unwrap_or(&nothing), &wanted) {
                 Verdict::Equal => self.note(&host, |entry| entry.stored(Instant::now())),
                 Verdict::Conflict(cause) => self.note(&host, |entry| entry.conflicts(cause)),
@@ -218,7 +308,8 @@ impl<P: Provider> Publisher<P> {
 
     /// Writes the changes in batches. A rejected batch is halved until the failing hosts are isolated. In later rounds
     /// those hosts are written last, one at a time.
-    async fn write(&mut self, changes: Vec<Change>) -> Result<(), Failure> {
+    async fn write(&mut self, mut changes: Vec<Change>) -> Result<(), Failure> {
+        changes.sort_by_key(|change| !self.is_withdrawing(&change.host));
         let (suspect, sound): (Vec<Change>, Vec<Change>) = changes
             .into_iter()
             .partition(|change| self.ledger.get(&change.host).is_some_and(Entry::is_suspect));
@@ -240,21 +331,36 @@ impl<P: Provider> Publisher<P> {
                 }
                 (Err(_), _) => batches.extend(batch.chunks(batch.len().div_ceil(2))),
             }
+            // The hosts that are left stay due. Withdrawals that are already under way do not give way to later ones.
+            let is_urgent = |batch: &&[Change]| batch.iter().any(|change| self.is_withdrawing(&change.host));
+            if !batches.iter().any(is_urgent)
+                && self.inbox.withdrawal(&self.inputs, &self.ledger).now_or_never().is_some()
+            {
+                break;
+            }
         }
         Ok(())
     }
 
     fn count<T>(&self, operation: &str, result: Result<T, Failure>) -> Result<T, Failure> {
         let outcome = result.as_ref().map_or_else(|failure| failure.fault.label(), |_| "ok");
-        self.inputs.metrics.provider_operations.with_label_values(&[operation, outcome]).inc();
+        self.inputs
+            .metrics
+            .provider_operations
+            .with_label_values(&[operation, outcome, self.inputs.zone.as_str()])
+            .inc();
         result
     }
 }
 
 impl<P> Drop for Publisher<P> {
-    /// Clears the gauges, which would be stale on a replica that no longer leads.
+    /// Clears this zone's gauges, which would be stale on a replica that no longer leads.
     fn drop(&mut self) {
-        self.inputs.metrics.provider_hosts.reset();
+        for state in self.ledger.census().into_keys() {
+            // It fails only if no round has ended yet.
+            let _ =
+                self.inputs.metrics.provider_hosts.remove_label_values(&[state, self.inputs.zone.as_str()]);
+        }
     }
 }
 

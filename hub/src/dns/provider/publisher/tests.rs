@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use fleetgate_shared::host_naming::Zone;
 use parking_lot::Mutex;
 use plan::answer::{Answer, Standing};
 use tokio::time::sleep;
@@ -24,7 +23,10 @@ struct World {
     writes: Vec<Vec<Host>>,
     reads: usize,
     down: bool,
-    serving: bool,
+    /// How many values of a challenge the name servers have.
+    serving: usize,
+    /// How long each write and each poll takes.
+    latency: Duration,
     epoch: Option<Set>,
     denies_epoch: bool,
     awaited: BTreeSet<String>,
@@ -34,12 +36,20 @@ struct World {
 struct Stage {
     world: Arc<Mutex<World>>,
     changed: Arc<WorkQueue<Host>>,
+    metrics: Option<Metrics>,
 }
 
 /// One hub's view of the world.
 struct Client {
     world: Arc<Mutex<World>>,
     epoch: epoch::Record,
+}
+
+impl Client {
+    async fn delay(&self) {
+        let latency = self.world.lock().latency;
+        sleep(latency).await;
+    }
 }
 
 impl Provider for Client {
@@ -59,6 +69,7 @@ impl Provider for Client {
     }
 
     async fn write(&mut self, batch: &[Change]) -> Result<(), Failure> {
+        self.delay().await;
         let mut world = self.world.lock();
         world.writes.push(batch.iter().map(|change| change.host.clone()).collect());
         if batch.iter().any(|change| change.host.label() == "bad") {
@@ -69,8 +80,9 @@ impl Provider for Client {
         Ok(())
     }
 
-    async fn serves(&mut self, _: &Host, _: &BTreeSet<String>) -> Result<bool, Failure> {
-        Ok(self.world.lock().serving)
+    async fn serves(&mut self, _: &Host, challenges: &BTreeSet<String>) -> Result<BTreeSet<String>, Failure> {
+        self.delay().await;
+        Ok(challenges.iter().take(self.world.lock().serving).cloned().collect())
     }
 
     fn epoch(&self) -> Option<&epoch::Record> {
@@ -109,12 +121,13 @@ impl Stage {
         let (planned, reported) = (Arc::clone(&self.world), Arc::clone(&self.world));
         let world = Arc::clone(&self.world);
         let inputs = Inputs {
+            zone: "zone.test".parse().unwrap(),
             hub: HubId("us".into()),
             epoch,
             awaited: Box::new(move || world.lock().awaited.clone()),
             ttl: 10,
             repair_every: REPAIR,
-            metrics: Metrics::new().unwrap(),
+            metrics: self.metrics.clone().unwrap_or_else(|| Metrics::new().unwrap()),
             changed: Arc::clone(&self.changed),
             plan: Box::new(move |host| planned.lock().plans.get(host).cloned()),
             report: Box::new(move |host, publication| {
@@ -212,12 +225,15 @@ async fn a_challenge_is_reported_only_while_it_is_served() {
     assert_eq!(stage.report("shop"), done(&[]));
     sleep(Duration::from_secs(600)).await;
     assert_eq!(stage.reason("shop"), Some("ChallengeNotServed"));
+    assert!(
+        matches!(stage.report("shop"), Some(Publication::Failed { message, .. }) if message.contains("0.22"))
+    );
 
-    stage.world.lock().serving = true;
+    stage.world.lock().serving = 1;
     sleep(Duration::from_secs(6)).await;
     assert_eq!(stage.report("shop"), done(&["proof"]));
 
-    stage.world.lock().serving = false;
+    stage.world.lock().serving = 0;
     stage.world.lock().zone.clear();
     sleep(REPAIR + MOMENT).await;
     assert_eq!((stage.report("shop"), stage.stored_hosts()), (done(&[]), 1));
@@ -305,4 +321,84 @@ async fn a_restored_hub_neither_removes_a_newer_host_nor_brings_an_old_address_b
     stage.world.lock().awaited.clear();
     sleep(REPAIR + MOMENT).await;
     assert_eq!(stage.take_writes(), [["moved", "newer"].map(host)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_withdrawal_overtakes_the_batches_of_a_repair() {
+    let stage = Stage::default();
+    (0..50).for_each(|number| stage.plan(&format!("h{number}"), 1, &[]));
+    stage.plan("shop", 1, &[]);
+    stage.start();
+    sleep(MOMENT).await;
+    stage.take_writes();
+    stage.world.lock().zone.retain(|host, _| host.label() == "shop");
+    stage.world.lock().latency = Duration::from_secs(4);
+
+    sleep(REPAIR + MOMENT).await;
+    stage.plan("shop", 2, &[]);
+    sleep(REPAIR).await;
+
+    assert_eq!(stage.take_writes()[1][0], host("shop"));
+    assert_eq!(stage.stored_hosts(), 51);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_withdrawal_does_not_wait_for_a_slow_poll() {
+    let stage = Stage::default();
+    stage.plan("shop", 1, &["proof"]);
+    stage.start();
+    sleep(MOMENT).await;
+    stage.world.lock().latency = REPAIR;
+    sleep(4 * MOMENT).await;
+    stage.take_writes();
+
+    stage.world.lock().latency = Duration::ZERO;
+    stage.plan("shop", 2, &["proof"]);
+    sleep(MOMENT).await;
+
+    assert_eq!(stage.take_writes(), [[host("shop")]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_publisher_leaves_other_zones_hosts_and_gauges_alone_and_stops_when_dropped() {
+    let metrics = Metrics::new().unwrap();
+    let published = |zone| metrics.provider_hosts.with_label_values(&["published", zone]);
+    published("other.test").set(7);
+    let stage = Stage { metrics: Some(metrics.clone()), ..Stage::default() };
+    stage.plan("shop", 1, &[]);
+    let foreign = "other.test".parse::<Zone>().unwrap().host("shop.other.test").unwrap();
+    let plan = Arc::clone(&stage.world.lock().plans[&host("shop")]);
+    stage.world.lock().plans.insert(foreign.clone(), plan);
+    stage.changed.add(foreign);
+    let publisher = stage.start();
+    sleep(2 * REPAIR).await;
+    assert_eq!(stage.take_writes(), [[host("shop")]]);
+    assert_eq!((stage.world.lock().reports.len(), published("zone.test").get()), (1, 1));
+
+    publisher.abort();
+    stage.plan("shop", 2, &[]);
+    sleep(2 * REPAIR).await;
+    assert_eq!(
+        (stage.take_writes().len(), published("zone.test").get(), published("other.test").get()),
+        (0, 0, 7)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_provider_that_keeps_one_value_of_a_challenge_has_that_one_reported_and_then_the_cause() {
+    let stage = Stage::default();
+    stage.world.lock().serving = 1;
+    stage.plan("shop", 1, &["one", "two"]);
+    stage.start();
+    sleep(REPAIR).await;
+    assert_eq!(stage.report("shop"), done(&["one"]));
+
+    sleep(Duration::from_secs(600)).await;
+    assert!(
+        matches!(stage.report("shop"), Some(Publication::Failed { message, .. }) if message.contains("Azure"))
+    );
+
+    stage.plan("shop", 1, &["two"]);
+    sleep(MOMENT).await;
+    assert_eq!(stage.report("shop"), done(&["two"]));
 }

@@ -5,6 +5,7 @@ mod exchange;
 use std::{
     collections::BTreeSet,
     net::{IpAddr, SocketAddr},
+    sync::Arc,
 };
 
 use fleetgate_shared::{
@@ -22,8 +23,12 @@ use super::{
     diff::Change,
     epoch,
     records::{Contents, Key, Kind, Node, Set, Weights},
+    spread::Spread,
 };
-use crate::store::writer::Gate;
+use crate::{
+    hosts::lookups::{self, Lookups, Reach},
+    store::writer::Gate,
+};
 
 /// Bytes in one unit of load. A full batch of 1,000 units, a header and a signature fit in a 65,535-byte message.
 const BYTES_A_LOAD: usize = 60;
@@ -42,13 +47,32 @@ pub(super) struct Rfc2136 {
     server: Server,
     /// The apex of the server's zone that contains the hub's zone, as of the last read.
     apex: Name,
+    /// The NS records of that apex.
+    name_servers: Vec<lookups::Server>,
     epoch: epoch::Record,
+    lookups: Arc<Lookups>,
+    spread: Spread,
 }
 
 impl Rfc2136 {
-    pub(super) fn new(zone: Zone, hub: &HubId, address: SocketAddr, key: TSigner, gate: Gate) -> Self {
+    pub(super) fn new(
+        zone: Zone,
+        hub: &HubId,
+        address: SocketAddr,
+        key: TSigner,
+        gate: Gate,
+        lookups: Arc<Lookups>,
+    ) -> Self {
         let epoch = epoch::Record::of(&zone, hub);
-        Self { zone, server: Server { address, key, gate }, apex: Name::root(), epoch }
+        Self {
+            zone,
+            server: Server { address, key, gate },
+            apex: Name::root(),
+            name_servers: Vec::new(),
+            epoch,
+            lookups,
+            spread: Spread::default(),
+        }
     }
 
     async fn find_apex(&self) -> Result<Name, Failure> {
@@ -124,6 +148,7 @@ impl Provider for Rfc2136 {
         self.apex = self.find_apex().await?;
         let mut transfer = self.server.send(question(self.apex.clone(), RecordType::AXFR)).await?;
         let (mut contents, mut epoch, mut soas) = (Contents::new(), None, 0);
+        let mut name_servers = Vec::new();
         // A transfer begins and ends with the SOA. One that breaks off must be an error, or records would seem to be
         // missing.
         while soas < 2 {
@@ -137,9 +162,10 @@ impl Provider for Rfc2136 {
             for record in &response.answers {
                 soas += usize::from(record.record_type() == RecordType::SOA);
                 self.file(record, &mut contents, &mut epoch);
+                note_name_server(record, &self.apex, &mut name_servers);
             }
         }
-        self.epoch.found = epoch;
+        (self.epoch.found, self.name_servers) = (epoch, name_servers);
         Ok(contents)
     }
 
@@ -169,9 +195,15 @@ impl Provider for Rfc2136 {
         self.update(update).await
     }
 
-    /// Always true: the primary responds only after applying an update, and the hub cannot check its secondaries.
-    async fn serves(&mut self, _: &Host, _: &BTreeSet<String>) -> Result<bool, Failure> {
-        Ok(true)
+    /// The primary has a record as soon as it responds, but the CA may ask a secondary.
+    async fn serves(
+        &mut self,
+        host: &Host,
+        challenges: &BTreeSet<String>,
+    ) -> Result<BTreeSet<String>, Failure> {
+        let (reach, name) = (Reach::private(Some(self.server.address)), Node::Challenge.name(host));
+        let texts = self.lookups.texts_at(&self.apex, &self.name_servers, reach, &name).await;
+        Ok(self.spread.judge(host, challenges, &texts))
     }
 
     fn epoch(&self) -> Option<&epoch::Record> {
@@ -185,6 +217,20 @@ impl Provider for Rfc2136 {
         self.update(update).await?;
         self.epoch.found = Some(set);
         Ok(())
+    }
+}
+
+/// A server whose address is not in the transfer, or comes before its NS record, is looked up later.
+fn note_name_server(record: &Record, apex: &Name, servers: &mut Vec<lookups::Server>) {
+    match &record.data {
+        RData::NS(server) if record.name == *apex => {
+            servers.push(lookups::Server { name: server.0.clone(), addresses: Vec::new() });
+        }
+        data => {
+            if let Some(server) = servers.iter_mut().find(|server| server.name == record.name) {
+                server.addresses.extend(data.ip_addr());
+            }
+        }
     }
 }
 

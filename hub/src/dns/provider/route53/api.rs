@@ -5,7 +5,7 @@ use std::{error::Error, time::Duration};
 use aws_sdk_route53::{
     Client,
     config::{
-        ConfigBag, Intercept, RuntimeComponents, http::HttpResponse,
+        ConfigBag, Credentials, Intercept, RuntimeComponents, http::HttpResponse,
         interceptors::BeforeTransmitInterceptorContextRef,
     },
     error::{BoxError, ProvideErrorMetadata, SdkError},
@@ -18,7 +18,7 @@ use crate::{
     store::writer::Gate,
 };
 
-/// Limits the hub to five requests a second. Route 53's rate limit is shared by the whole AWS account.
+/// Limits a zone to five requests a second. Route 53's rate limit is shared by the whole AWS account.
 const PACE: Duration = Duration::from_millis(200);
 
 pub(super) struct Api {
@@ -29,8 +29,12 @@ pub(super) struct Api {
 }
 
 impl Api {
-    pub(super) async fn new(gate: Gate) -> Self {
-        let config = aws_sdk_route53::config::Builder::from(&aws::config().await).interceptor(Fenced(gate));
+    pub(super) async fn new(gate: Gate, keys: Option<Credentials>) -> Self {
+        let mut config =
+            aws_sdk_route53::config::Builder::from(&aws::config().await).interceptor(Fenced(gate));
+        if let Some(keys) = keys {
+            config = config.credentials_provider(keys);
+        }
         Self { client: Client::from_conf(config.build()), next_request: Instant::now(), last_code: None }
     }
 

@@ -2,6 +2,7 @@
 
 mod api;
 mod health_checks;
+mod mirror;
 mod sets;
 
 use std::{
@@ -11,7 +12,7 @@ use std::{
 };
 
 use aws_sdk_route53::{
-    config::http::HttpResponse,
+    config::{Credentials, http::HttpResponse},
     error::{BuildError, ProvideErrorMetadata, SdkError},
     types::{ChangeBatch, ChangeStatus, ResourceRecordSet, RrType},
 };
@@ -22,33 +23,44 @@ use fleetgate_shared::{
 use plan::answer::health::Target;
 use tokio::time::Instant;
 
-use self::{api::Api, health_checks::HealthChecks};
+use self::{
+    api::Api,
+    health_checks::HealthChecks,
+    mirror::{Mirror, Position},
+};
 use super::{
     Failure, Fault, Provider,
     checks::CheckState,
     diff::Change,
     epoch,
-    records::{Contents, Key, Set, Weights},
+    records::{Contents, Key, Records, Weights},
 };
 use crate::store::writer::Gate;
 
-/// For more hosts than this, listing the whole zone usually takes fewer requests.
+/// So many hosts are read one by one. For more, the mirror or a listing of the zone is quicker.
 const FEW_HOSTS: usize = 3;
 /// The page size for listing one host. It fits the host's 100 weighted records, and few of other hosts'.
 const SHORT_PAGE: i32 = 110;
 /// How long Route 53 generally takes to spread a change.
 const SPREAD: Duration = Duration::from_secs(60);
 
-/// What the flags say of Route 53.
 #[derive(Clone)]
 pub(super) struct Options {
     pub(super) zone_id: Option<String>,
     pub(super) health_checks: bool,
+    /// Without them, the hub's own AWS identity is used.
+    pub(super) keys: Option<Credentials>,
+}
+
+pub(super) fn keys(id: &str, secret: &str) -> Credentials {
+    Credentials::new(id, secret, None, None, "Secret")
 }
 
 pub(super) struct Route53 {
     api: Api,
     zone: Zone,
+    hub: HubId,
+    mirror: Mirror,
     options: Options,
     discovered_id: Option<String>,
     spreading: HashMap<Host, Spreading>,
@@ -67,7 +79,9 @@ enum Spreading {
 impl Route53 {
     pub(super) async fn new(zone: Zone, hub: &HubId, options: Options, gate: Gate) -> Self {
         Self {
-            api: Api::new(gate).await,
+            api: Api::new(gate, options.keys.clone()).await,
+            hub: hub.clone(),
+            mirror: Mirror::default(),
             epoch: epoch::Record::of(&zone, hub),
             checks: HealthChecks::new(&zone, hub, options.health_checks),
             zone,
@@ -82,8 +96,13 @@ impl Route53 {
         request: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
     ) -> Result<T, Failure> {
         let outcome = self.api.call(request).await;
+        // A throttled listing goes on, or a large zone might never be read. After an outage its pages would be too old,
+        // and a write that got no answer may have been made behind them.
+        self.mirror.listing.take_if(|_| outcome.as_ref().is_err_and(|it| it.fault == Fault::Unavailable));
         // The hosted zone may have been recreated under another id, so look it up again.
-        self.discovered_id.take_if(|_| self.api.last_code.as_deref() == Some("NoSuchHostedZone"));
+        if self.api.last_code.as_deref() == Some("NoSuchHostedZone") {
+            (self.discovered_id, self.mirror) = (None, Mirror::default());
+        }
         outcome
     }
 
@@ -112,44 +131,70 @@ impl Route53 {
             .because(format!("Route 53 has no hosted zone for {zone} in this account; create one")))
     }
 
-    /// One host's records, or all. The list is sorted by reversed labels, so a host's names are adjacent.
-    async fn list(&mut self, host: Option<&Host>) -> Result<Contents, Failure> {
+    /// The record sets from `start` on, and where the next page starts if there is one.
+    async fn page(
+        &mut self,
+        start: Position,
+        size: Option<i32>,
+    ) -> Result<(Vec<ResourceRecordSet>, Option<Position>), Failure> {
         let id = self.zone_id().await?;
-        let first = self.api.client.list_resource_record_sets().hosted_zone_id(id);
-        let first = first.set_max_items(host.map(|_| SHORT_PAGE));
-        let mut request = first.clone().set_start_record_name(host.map(|host| format!("{host}.")));
-        let (mut contents, mut epoch) = (Contents::new(), None);
+        let request = (self.api.client.list_resource_record_sets().hosted_zone_id(id).set_max_items(size))
+            .set_start_record_name(start.name)
+            .set_start_record_type(start.record_type)
+            .set_start_record_identifier(start.identifier);
+        let page = self.call(request.send()).await.map_err(Failure::of_every_host)?;
+        let next = Position {
+            name: page.next_record_name,
+            record_type: page.next_record_type,
+            identifier: page.next_record_identifier,
+        };
+        Ok((page.resource_record_sets, page.is_truncated.then_some(next)))
+    }
+
+    /// The list is sorted by reversed labels, so a host's names are adjacent.
+    async fn read_host(&mut self, host: &Host) -> Result<Records, Failure> {
+        let mut contents = Contents::new();
+        let mut start = Some(Position { name: Some(format!("{host}.")), ..Position::default() });
+        while let Some(position) = start {
+            let (listed, next) = self.page(position, Some(SHORT_PAGE)).await?;
+            listed.iter().for_each(|set| sets::file(&self.zone, set, &mut contents));
+            start = next.filter(|next| {
+                format!(".{}", next.name.as_deref().unwrap_or_default()).ends_with(&format!(".{host}."))
+            });
+        }
+        let records = contents.remove(host).unwrap_or_default();
+        self.mirror.note(host, records.clone());
+        Ok(records)
+    }
+
+    async fn read_hosts(&mut self, hosts: &[Host]) -> Result<Contents, Failure> {
+        let mut contents = Contents::new();
+        for host in hosts {
+            let records = match self.mirror.owned(host, &self.hub).filter(|_| hosts.len() > FEW_HOSTS) {
+                Some(known) => known.clone(),
+                None => self.read_host(host).await?,
+            };
+            contents.insert(host.clone(), records);
+        }
+        Ok(contents)
+    }
+
+    async fn read_zone(&mut self) -> Result<Contents, Failure> {
         loop {
-            let page = self.call(request.send()).await.map_err(Failure::of_every_host)?;
-            page.resource_record_sets().iter().for_each(|set| sets::file(&self.zone, set, &mut contents));
-            epoch = epoch.or_else(|| self.epoch_among(page.resource_record_sets()));
-            let next = format!(".{}", page.next_record_name().unwrap_or_default());
-            if !page.is_truncated() || host.is_some_and(|host| !next.ends_with(&format!(".{host}."))) {
-                // Drop other hosts, whose records may continue on the next page.
-                contents.retain(|listed, _| host.is_none_or(|host| host == listed));
-                if host.is_none() {
-                    self.epoch.found = epoch;
-                }
+            if let Some(contents) = self.mirror.finish() {
                 return Ok(contents);
             }
-            request = (first.clone().set_start_record_name(page.next_record_name))
-                .set_start_record_type(page.next_record_type)
-                .set_start_record_identifier(page.next_record_identifier);
+            self.list_page().await?;
         }
     }
 
     async fn read_epoch(&mut self) -> Result<(), Failure> {
-        let id = self.zone_id().await?;
-        let request = self.api.client.list_resource_record_sets().hosted_zone_id(id).max_items(1);
-        let request =
-            request.start_record_name(format!("{}.", self.epoch.name)).start_record_type(RrType::Txt);
-        let page = self.call(request.send()).await.map_err(Failure::of_every_host)?;
-        self.epoch.found = self.epoch_among(page.resource_record_sets());
+        let name = Some(format!("{}.", self.epoch.name));
+        let (listed, _) =
+            self.page(Position { name, record_type: Some(RrType::Txt), identifier: None }, Some(1)).await?;
+        let found = listed.iter().find(|set| *set.r#type() == RrType::Txt && self.epoch.is_at(set.name()));
+        self.epoch.found = found.map(sets::read);
         Ok(())
-    }
-
-    fn epoch_among(&self, listed: &[ResourceRecordSet]) -> Option<Set> {
-        listed.iter().find(|set| *set.r#type() == RrType::Txt && self.epoch.is_at(set.name())).map(sets::read)
     }
 
     /// Returns the change's id.
@@ -171,19 +216,29 @@ impl Provider for Route53 {
     }
 
     async fn read(&mut self, hosts: Option<&[Host]>) -> Result<Contents, Failure> {
-        let few = hosts.filter(|hosts| hosts.len() <= FEW_HOSTS);
-        let mut contents = Contents::new();
-        match few {
-            None => contents = self.list(None).await?,
-            Some(hosts) => {
-                for host in hosts {
-                    contents.extend(self.list(Some(host)).await?);
-                }
-                self.read_epoch().await?;
-            }
-        }
+        // A listing that is complete must not be left to grow old if this fails, so it is taken first.
+        let mut contents = match hosts {
+            None => self.read_zone().await?,
+            Some(hosts) => self.read_hosts(hosts).await?,
+        };
+        self.read_epoch().await?;
         self.checks.review(&mut self.api, &mut contents, hosts.is_none()).await?;
         Ok(contents)
+    }
+
+    fn quick_to_read(&self, hosts: &[Host]) -> Vec<Host> {
+        let known =
+            Vec::from_iter(hosts.iter().filter(|host| self.mirror.owned(host, &self.hub).is_some()).cloned());
+        if hosts.len() - known.len() <= FEW_HOSTS { hosts.to_vec() } else { known }
+    }
+
+    async fn list_page(&mut self) -> Result<bool, Failure> {
+        let start = self.mirror.listing.get_or_insert_default().next.clone();
+        let (listed, next) = self.page(start, None).await?;
+        let listing = self.mirror.listing.get_or_insert_default();
+        listed.iter().for_each(|set| sets::file(&self.zone, set, &mut listing.contents));
+        (listing.is_complete, listing.next) = (next.is_none(), next.unwrap_or_default());
+        Ok(listing.is_complete)
     }
 
     fn load(&self, change: &Change) -> usize {
@@ -197,7 +252,17 @@ impl Provider for Route53 {
         challenged().for_each(|change| drop(self.spreading.remove(&change.host)));
         self.checks.note_use(batch.iter().flat_map(|change| change.after.values()));
         let zone_id = self.zone_id().await?;
-        if let Some(id) = self.change(sets::batch(batch, &zone_id)).await? {
+        let outcome = self.change(sets::batch(batch, &zone_id)).await;
+        let hosts = batch.iter().map(|change| &change.host);
+        match outcome.as_ref().map_err(|failure| failure.fault) {
+            Ok(_) => batch.iter().for_each(|change| self.mirror.written(change)),
+            // It may have been made.
+            Err(Fault::Unavailable) => self.mirror.forget(hosts),
+            // A deletion must repeat the stored set, so the mirror may be what is wrong.
+            Err(Fault::Rejected) if batch.len() == 1 => self.mirror.forget(hosts),
+            Err(_) => {}
+        }
+        if let Some(id) = outcome? {
             for change in challenged().filter(|change| change.after.contains_key(&Key::CHALLENGE)) {
                 self.spreading.insert(change.host.clone(), Spreading::Change(id.clone()));
             }
@@ -205,15 +270,21 @@ impl Provider for Route53 {
         Ok(())
     }
 
-    async fn serves(&mut self, host: &Host, _: &BTreeSet<String>) -> Result<bool, Failure> {
-        match self.spreading.entry(host.clone()).or_insert(Spreading::Until(Instant::now() + SPREAD)) {
-            Spreading::Until(end) => Ok(*end <= Instant::now()),
-            Spreading::Change(id) => {
-                let request = self.api.client.get_change().id(id.as_str());
-                let change = self.call(request.send()).await.map_err(Failure::of_every_host)?;
-                Ok(change.change_info().is_some_and(|info| *info.status() == ChangeStatus::Insync))
-            }
-        }
+    async fn serves(
+        &mut self,
+        host: &Host,
+        challenges: &BTreeSet<String>,
+    ) -> Result<BTreeSet<String>, Failure> {
+        let is_spread =
+            match self.spreading.entry(host.clone()).or_insert(Spreading::Until(Instant::now() + SPREAD)) {
+                Spreading::Until(end) => *end <= Instant::now(),
+                Spreading::Change(id) => {
+                    let request = self.api.client.get_change().id(id.as_str());
+                    let change = self.call(request.send()).await.map_err(Failure::of_every_host)?;
+                    change.change_info().is_some_and(|info| *info.status() == ChangeStatus::Insync)
+                }
+            };
+        Ok(if is_spread { challenges.clone() } else { BTreeSet::new() })
     }
 
     fn epoch(&self) -> Option<&epoch::Record> {
