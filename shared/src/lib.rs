@@ -1,7 +1,7 @@
 //! What the hub and a workload cluster have in common.
 //!
 //! ```text
-//! Ingress ── mutation ──► Ingress with a host
+//! route ── mutation ──► route with a host
 //!    │
 //!  sync ── Report (Routes) ──► hub
 //!    ▲                          │
@@ -9,6 +9,7 @@
 //! ```
 
 pub mod agent;
+pub mod gateway;
 pub mod https;
 pub mod hub_client;
 pub mod ingress;
@@ -18,11 +19,12 @@ pub mod pem;
 pub mod process;
 pub mod route_kind;
 pub mod scheduling;
+pub mod service;
 pub mod sync;
 pub mod text;
 pub mod trust;
 
 pub use model::{
-    annotation, api, cidr, digest, epoch, geography, host_naming, ownership, protocol, route, sameness,
-    scope, steering, webhook,
+    annotation, api, cidr, digest, epoch, geography, host_naming, ownership, protocol, route, route_type,
+    sameness, scope, steering, webhook,
 };

@@ -18,6 +18,8 @@ fn scope() -> Scope {
         instance: "fleetgate".into(),
         zone: "apps.test".parse().unwrap(),
         cloud_classes: Default::default(),
+        gateways: Default::default(),
+        gateway_namespaces: Vec::new(),
         name_servers: vec!["ns.apps.test".into()],
         coverage: Coverage::Workloads { namespaces: vec!["*".into()], classes: Vec::new() },
         sameness: Default::default(),

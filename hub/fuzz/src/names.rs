@@ -19,8 +19,8 @@ pub fn all(bytes: &[u8]) {
     if let Some(name) = scope.zone.custom_host(&text) {
         assert!(name.split('.').all(is_label) && !scope.zone.contains(&name));
     }
-    let isolated = scope.host_in(Some("east"), "shop", "web", Some(&text)).ok();
-    let chosen = scope.host("shop", "web", Some(&text)).ok();
+    let isolated = scope.host_in(Some("east"), Default::default(), "shop", "web", Some(&text)).ok();
+    let chosen = scope.chosen_host(&text).ok();
     for host in [scope.zone.host(&text), chosen, isolated].into_iter().flatten() {
         assert!(is_label(host.label()) && host.as_str() == format!("{}.apps.test", host.label()));
     }
@@ -38,7 +38,7 @@ pub fn report(bytes: &[u8]) {
     let Some(report) = &upload.report else { return };
     let scope = scope();
     for route in &report.routes {
-        let host = slices::host_of(&scope, "east", route);
+        let host = scope.host_of("east", route);
         assert!(host.iter().all(|host| host.as_str() == format!("{}.apps.test", host.label())));
     }
     if bounds::check(&scope.zone, &upload).is_ok() {
@@ -46,6 +46,12 @@ pub fn report(bytes: &[u8]) {
         names.iter_mut().for_each(|route| route.tls_problem = None);
         assert!(serde_json::to_string(&names).unwrap().bytes().all(|byte| byte.is_ascii_graphic()));
     }
-    let stored = slices::fill("east", &report.routes, report.routes.iter().rev(), Timestamp::UNIX_EPOCH);
+    let stored = slices::fill(
+        "east",
+        &report.routes,
+        &Default::default(),
+        report.routes.iter().rev(),
+        Timestamp::UNIX_EPOCH,
+    );
     assert_eq!(stored.values().map(Vec::len).sum::<usize>(), report.routes.len());
 }

@@ -3,6 +3,7 @@
 use model::{
     annotation::HOST,
     host_naming::{Host, Zone},
+    route_type::RouteType,
     sameness::Place,
     scope::Scope,
 };
@@ -41,6 +42,33 @@ pub fn host_in_zone(zone: &Zone, name: &str) -> Result<Host, String> {
     })
 }
 
+/// Checks a wildcard of Gateway API, which covers any number of labels. Returns a warning if it is above the zone.
+pub fn check_deep_wildcard(
+    scope: &Scope,
+    namespace: &str,
+    name: &str,
+    is_listener: bool,
+) -> Result<Option<String>, String> {
+    let zone = &scope.zone;
+    if !zone.contains(name) {
+        return Ok(zone.is_under_wildcard(name).then(|| {
+            format!(
+                "{name} also covers every host in the zone {zone}, and may get requests that are meant for them; \
+                 list the names that you need in its place"
+            )
+        }));
+    }
+    if !is_listener {
+        host_in_zone(zone, name)?;
+    }
+    scope.is_platform(namespace).then_some(None).ok_or_else(|| {
+        format!(
+            "{name} covers other namespaces' hosts in fleetgate's zone {zone}; if {namespace} is the platform's \
+             namespace, add it to the hub's --gateway-namespaces"
+        )
+    })
+}
+
 /// Whether the host's name shows that it is this namespace's, whether or not the hub has heard of it yet.
 ///
 /// The name ends in a hash of the namespace and of a route's name or isolated label. That is found in the host itself
@@ -50,7 +78,10 @@ pub fn is_derived_in(scope: &Scope, namespace: &str, route: &str, host: &Host) -
         .into_iter()
         .flat_map(|text| text.match_indices(['-', '.']).map(|(end, _)| &text[..end]).chain([text]));
     let is_isolated = scope.sameness.place(namespace).is_isolated();
-    let gives_host = |name, chosen| scope.host(namespace, name, chosen).is_ok_and(|derived| derived == *host);
+    let gives_host = |name, chosen| {
+        let mut hosts = RouteType::ALL.into_iter().map(|kind| scope.host(kind, namespace, name, chosen));
+        hosts.any(|derived| derived.as_ref() == Ok(host))
+    };
     sources.any(|name| gives_host(name, None) || (is_isolated && gives_host(name, Some(name))))
 }
 

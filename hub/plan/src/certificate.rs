@@ -138,7 +138,7 @@ pub fn readiness(leaf: Option<&Leaf>, failure: Option<&str>, now: Timestamp) -> 
         (None, Some(cause)) => Finding::no("Failed", format!("The certificate cannot be issued: {cause}")),
         (None, None) => Finding::no(
             "Pending",
-            "The certificate is being issued, or no Ingress is seen to use the host yet.",
+            "The certificate is being issued, or no route is seen to use the host yet.",
         ),
     }
 }

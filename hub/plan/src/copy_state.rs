@@ -1,9 +1,6 @@
 //! What a developer is told about the copy of a host in one cluster. It names no other cluster or namespace.
 
-use model::{
-    api::DNSRecord,
-    protocol::{Cause, CopyState},
-};
+use model::{api::DNSRecord, protocol::CopyState, route::Cause};
 
 use crate::{
     Plan,

@@ -68,6 +68,7 @@ pub fn scope_in<'a>(
     Scope {
         sameness: sameness::of_cluster(cluster, policies),
         cloud_classes: cluster.cloud_classes(),
+        gateways: cluster.gateways(),
         ..hubs.clone()
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     custom::{Pointers, Proof},
     issuer::Choice,
     reasons::DRAINED,
-    sameness, slices,
+    sameness,
     zone::ManagedZone,
 };
 
@@ -101,7 +101,7 @@ pub fn hosts<'a>(
     let mut routes: BTreeMap<Host, Vec<(&str, &Route)>> = BTreeMap::new();
     for route in slices.iter().filter(|slice| slice.spec.cluster == name).flat_map(|slice| &slice.spec.routes)
     {
-        if let Some(host) = slices::host_of(scope, name, route) {
+        if let Some(host) = scope.host_of(name, route) {
             routes.entry(host).or_default().push((name, route));
         }
     }

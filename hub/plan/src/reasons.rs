@@ -10,7 +10,7 @@ use model::{
 use crate::{
     Plan,
     answer::Standing,
-    candidates::flaw::{FOREIGN_RULE, SPLIT_HOST, TLS_NOT_SERVED},
+    candidates::flaw::{FOREIGN_RULE, NOT_ATTACHED, SPLIT_HOST, TLS_NOT_SERVED},
 };
 
 /// The most clusters or addresses that a message lists. A host may be in a thousand clusters.
@@ -21,13 +21,13 @@ pub const NEVER_ANSWERED: &str = "NeverAnswered";
 pub const NO_ENDPOINTS: &str = "NoEndpoints";
 pub(crate) const DRAINED: &str = "Drained";
 const KEY_NOT_COPIED: &str = "KeyNotCopied";
-const NO_COPY: &str = "it has no copy of the key, and none can be written; see the Ingress's Events, the \
+const NO_COPY: &str = "it has no copy of the key, and none can be written; see the route's Events, the \
                        WorkloadCluster and the Certificate";
 const NEVER_ANSWERED_REMEDY: &str = "check its load balancer and firewall or, if it is closed only to the hub, set \
                                      spec.probes: false on its WorkloadCluster";
 
 /// Every reason for which a DNSRecord leaves a cluster out.
-pub const WITHHELD: [&str; 15] = [
+pub const WITHHELD: [&str; 16] = [
     DRAINED,
     FOREIGN_RULE,
     KEY_NOT_COPIED,
@@ -37,6 +37,7 @@ pub const WITHHELD: [&str; 15] = [
     "NoAddress",
     NO_ENDPOINTS,
     "NotAdopted",
+    NOT_ATTACHED,
     "NoWeight",
     "Policy",
     SPLIT_HOST,
@@ -170,11 +171,11 @@ pub(super) fn explain(standing: &Standing) -> Option<(&'static str, String)> {
         Standing::NoTraffic => ("Policy", "a SamenessPolicy gives it no traffic"),
         Standing::NoKey(_) => ("KeyPending", "it has no copy of the key yet"),
         Standing::NotAdopted => {
-            ("NotAdopted", "the Ingress has no rule for the host yet; see its Events, and WebhooksSynced")
+            ("NotAdopted", "the route has no rule for the host yet; see its Events, and WebhooksSynced")
         }
         Standing::NoAddress => (
             "NoAddress",
-            "the Ingress's status gives no usable address, or a name that does not resolve; check its controller",
+            "the status of the route or its Gateway gives no usable address, or a name that does not resolve; check its controller",
         ),
         Standing::Unhealthy { .. } => ("Unhealthy", "it does not pass its probes"),
         Standing::NeverAnswered(_) => (NEVER_ANSWERED, "it has never answered a probe"),

@@ -62,7 +62,7 @@ pub fn updated(
         status.unused_since = None;
         Finding::no(
             UNUSED,
-            "No managed Ingress uses this host. Its owner keeps it while one of its Ingresses has a rule for it.",
+            "No managed route uses this host. Its owner keeps it while one of its routes has a rule for it.",
         )
     } else {
         status.unused_since.get_or_insert(Time(now));
@@ -142,13 +142,13 @@ fn custom_hosts(host: &Host, plan: &Plan, uncertified: Option<&str>) -> Option<F
 }
 
 pub fn unused() -> Finding {
-    Finding::no(UNUSED, "No Ingress is seen to use this host. It is released after the hub's retention.")
+    Finding::no(UNUSED, "No route is seen to use this host. It is released after the hub's retention.")
 }
 
 fn held(plan: &Plan) -> Finding {
     let domains: Vec<&str> = plan.proven_domains.iter().take(MAX_NAMED).map(String::as_str).collect();
     let message = format!(
-        "No Ingress is seen to use this host. Its owner keeps it while DNS records of these domains may point at it: \
+        "No route is seen to use this host. Its owner keeps it while DNS records of these domains may point at it: \
          {}. Delete those records, or this DNSRecord.",
         domains.join(", ")
     );

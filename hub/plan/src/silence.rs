@@ -19,6 +19,7 @@ pub fn recalled_route(record: &DNSRecord, cluster: &str, key: Option<&SourceKey>
     let probed = probes
         .filter_map(|note| note.address.parse::<SocketAddr>().ok())
         .find(|probed| addresses.contains(&probed.ip().to_string()));
+    let port = probed.map_or(443, |probed| probed.port());
     let has_key = key.is_some_and(|key| key.holders.has_name(cluster));
     (!addresses.is_empty()).then(|| Route {
         namespace: owner.split('@').next().unwrap_or(owner).into(),
@@ -26,10 +27,8 @@ pub fn recalled_route(record: &DNSRecord, cluster: &str, key: Option<&SourceKey>
         isolated: owner.contains('@'),
         live: true,
         key: if has_key { KeyState::Copied } else { KeyState::NotNeeded },
-        health: Some(HealthCheck {
-            port: probed.map_or(443, |probed| probed.port()),
-            ..HealthCheck::default()
-        }),
+        // Another port may be a Service's, whose server must be sent nothing.
+        health: Some(HealthCheck { port, silent: ![80, 443].contains(&port), ..HealthCheck::default() }),
         custom_hosts: status.iter().flat_map(|it| &it.custom_hosts).map(|it| it.name.clone()).collect(),
         addresses,
         ..Route::default()

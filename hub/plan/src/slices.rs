@@ -1,21 +1,21 @@
 //! How a cluster's routes are split into RouteSlices.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use model::{
     api::RouteSlice,
     digest,
-    host_naming::{Host, Zone},
+    host_naming::Zone,
     route::{KeyState, Route},
-    scope::Scope,
+    route_type::RouteType,
     steering::NoEndpoints,
 };
 
 /// Slices per cluster. A change rewrites only one, and each holds about 4,000 routes within etcd's limit of 1.5 MB.
 const BUCKETS: usize = 8;
-/// A route's slice depends on its Ingress's UID without the suffix. When one route of an Ingress gives way to another,
+/// A route's slice depends on its object's UID without the suffix. When one route of an object gives way to another,
 /// one write then does both, and no replica sees the host unused in between.
 const UID_LENGTH: usize = 36;
 
@@ -32,30 +32,26 @@ pub fn names(cluster: &str) -> impl Iterator<Item = String> + use<> {
     (0..BUCKETS).map(move |bucket| format!("{prefix}{bucket}"))
 }
 
-/// The route's host. The hub computes it instead of trusting the report, so a cluster cannot claim an arbitrary host.
-pub fn host_of(scope: &Scope, cluster: &str, route: &Route) -> Option<Host> {
-    scope
-        .host_in(route.isolated.then_some(cluster), &route.namespace, &route.name, route.chosen.as_deref())
-        .ok()
-}
-
-/// Splits the reported routes into slices, keyed by the slice's name. Empty slices are left out.
+/// Splits the reported routes into slices, keyed by the slice's name. Empty slices are left out. The stored
+/// routes of an `unread` kind stay as they are.
 pub fn fill<'a>(
     cluster: &str,
     reported: &[Route],
+    unread: &BTreeSet<RouteType>,
     stored: impl Iterator<Item = &'a Route>,
     now: Timestamp,
 ) -> BTreeMap<String, Vec<Route>> {
-    let stored: HashMap<&str, &Route> = stored.map(|route| (route.uid.as_str(), route)).collect();
+    let (kept, stored): (Vec<&Route>, Vec<&Route>) = stored.partition(|route| unread.contains(&route.kind));
+    let stored: HashMap<&str, &Route> = stored.into_iter().map(|route| (route.uid.as_str(), route)).collect();
     let mut buckets: BTreeMap<usize, Vec<Route>> = BTreeMap::new();
-    for route in reported {
+    let read = reported.iter().filter(|route| !unread.contains(&route.kind));
+    let read = read.map(|route| with_memory(route, stored.get(route.uid.as_str()).copied(), now));
+    for route in read.chain(kept.into_iter().cloned()) {
         let bucket = route.uid.bytes().take(UID_LENGTH).map(usize::from).sum::<usize>() % BUCKETS;
-        buckets.entry(bucket).or_default().push(with_memory(
-            route,
-            stored.get(route.uid.as_str()).copied(),
-            now,
-        ));
+        buckets.entry(bucket).or_default().push(route);
     }
+    // In the order of a report, so that it costs no write when a kind cannot be read for a while.
+    buckets.values_mut().for_each(|routes| routes.sort_by_key(|route| route.kind));
     let prefix = prefix(cluster);
     buckets.into_iter().map(|(bucket, routes)| (format!("{prefix}{bucket}"), routes)).collect()
 }
@@ -79,8 +75,12 @@ fn with_memory(reported: &Route, stored: Option<&Route>, now: Timestamp) -> Rout
             || Some(NoEndpoints { cause: "its endpoints have not been read yet".into(), needs_all: false });
         route.no_endpoints = stored.filter(|it| it.live).map_or_else(unread, |it| it.no_endpoints.clone());
     }
+    let awaits_status = std::mem::take(&mut route.awaits_status);
     let Some(stored) = stored else { return route };
     let is_same_host = (&route.chosen, route.isolated) == (&stored.chosen, stored.isolated);
+    if awaits_status && is_same_host {
+        route.unattached.clone_from(&stored.unattached);
+    }
     if is_same_host && matches!(route.key, KeyState::Pending | KeyState::Failed | KeyState::Foreign) {
         route.key_missing_since =
             stored.key_missing_since.clone().or((stored.key == KeyState::Copied).then_some(Time(now)));

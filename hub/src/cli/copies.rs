@@ -7,7 +7,6 @@ use fleetgate_shared::{
     host_naming::Host,
     route::Route,
 };
-use plan::slices;
 
 use super::Hub;
 
@@ -23,7 +22,7 @@ pub(super) async fn served(
         .iter()
         .flat_map(|RouteSlice { spec, .. }| spec.routes.iter().map(|route| (&spec.cluster, route)));
     let old = routes.filter_map(|(cluster, route)| {
-        let host = slices::host_of(&profile.scope, cluster, route)?;
+        let host = profile.scope.host_of(cluster, route)?;
         (published.contains(&(host.as_str(), cluster.as_str())) && is_old(&host, route))
             .then(|| (host, cluster.clone()))
     });

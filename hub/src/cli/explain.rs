@@ -31,12 +31,12 @@ use crate::{
     store::profile::{DnsProvider, Profile},
 };
 
-/// If more clusters than this lack the Ingress, they are counted and not listed.
+/// If more clusters than this lack the route, they are counted and not listed.
 const MAX_ABSENT: usize = 10;
 
 #[derive(Args)]
 pub(crate) struct Explain {
-    /// A host, or an Ingress as NAMESPACE/NAME.
+    /// A host, or a route of any kind as NAMESPACE/NAME.
     #[arg(value_name = "HOST")]
     subject: String,
     /// Show what the client at this IP address, or in this subnet, gets.
@@ -90,7 +90,7 @@ async fn explain(hub: &HubObjects, flags: &Explain) -> anyhow::Result<()> {
     let subject = flags.subject.trim().to_ascii_lowercase();
     let records = match subject.split_once('/') {
         Some((namespace, name)) if is_label(namespace) => {
-            by_ingress(hub, &profile.scope, namespace, name).await?
+            by_route(hub, &profile.scope, namespace, name).await?
         }
         _ => {
             let url = subject.split_once("://").map_or(&*subject, |(_, rest)| rest);
@@ -115,7 +115,7 @@ async fn explain(hub: &HubObjects, flags: &Explain) -> anyhow::Result<()> {
         hosts.iter().for_each(|host| describe(&mut text, host, &profile));
         let is_concerned = |name: String| hosts.iter().flat_map(|host| &host.clusters).any(|it| it.cluster == name && it.in_answer);
         for cluster in clusters.iter().filter(|cluster| !cluster.is_connected() && is_concerned(cluster.name_any())) {
-            text.toned(Tone::Warning, format!("{} is disconnected, so its Ingress is as last seen.", cluster.name_any()));
+            text.toned(Tone::Warning, format!("{} is disconnected, so its route is as last seen.", cluster.name_any()));
         }
         if leader.is_none() {
             text.toned(Tone::Bad, NO_LEADER);
@@ -131,8 +131,8 @@ async fn by_name(hub: &HubObjects, scope: &Scope, name: &str) -> anyhow::Result<
         match hub.get(host.as_str()).await? {
             Some(record) => return Ok(vec![record]),
             None => bail!(
-                "no Ingress has the host {host}, so it does not resolve. `fleetgate status` lists the hosts, and \
-                 `fleetgate explain NAMESPACE/NAME` finds an Ingress's"
+                "no route has the host {host}, so it does not resolve. `fleetgate status` lists the hosts, and \
+                 `fleetgate explain NAMESPACE/NAME` finds a route's"
             ),
         }
     }
@@ -142,14 +142,14 @@ async fn by_name(hub: &HubObjects, scope: &Scope, name: &str) -> anyhow::Result<
     });
     ensure!(
         !records.is_empty(),
-        "{name:?} is neither a host in the zone {zone} nor a custom host; give one, or an Ingress as NAMESPACE/NAME"
+        "{name:?} is neither a host in the zone {zone} nor a custom host; give one, or a route as NAMESPACE/NAME"
     );
     Ok(records)
 }
 
-/// An Ingress can have several hosts: its copies in different clusters may choose different ones, or be isolated by a
-/// policy.
-async fn by_ingress(
+/// A name can have several hosts: its copies in different clusters may be of different kinds, choose
+/// different hosts, or be isolated by a policy.
+async fn by_route(
     hub: &HubObjects,
     scope: &Scope,
     namespace: &str,
@@ -162,7 +162,7 @@ async fn by_ingress(
             .routes
             .iter()
             .filter(|route| !route.mention && route.namespace == namespace && route.name == name);
-        hosts.extend(routes.filter_map(|route| plan::slices::host_of(scope, &slice.spec.cluster, route)));
+        hosts.extend(routes.filter_map(|route| scope.host_of(&slice.spec.cluster, route)));
     }
     let mut records: Vec<DNSRecord> = Vec::new();
     for host in &hosts {
@@ -170,10 +170,10 @@ async fn by_ingress(
     }
     ensure!(
         !records.is_empty(),
-        "no cluster reports a managed Ingress {:?}. Check that it exists, that it has the annotation {MANAGED}: \"true\" \
+        "no cluster reports a managed Ingress, route or Service {:?}. Check that it exists, that it has the annotation {MANAGED}: \"true\" \
          or --manage covers it, that no SamenessPolicy excludes it, and that `fleetgate cluster list` shows its cluster ready. \
-         Its Events there say why one is refused; canaries are never managed, and an Ingress that a cloud's load \
-         balancer serves must opt in",
+         Its Events there say why one is refused; canaries are never managed, an Ingress that a cloud's load \
+         balancer serves must opt in, and so must a Service and a route's Gateway",
         format!("{namespace}/{name}")
     );
     let is_owners = |record: &DNSRecord| {
@@ -231,6 +231,6 @@ fn describe(text: &mut Text, host: &HostSummary, profile: &Profile) {
     });
     text.table(["CLUSTER", "IN ANSWER", "REASON", "DETAIL"], rows);
     if absent > MAX_ABSENT {
-        text.toned(Tone::Quiet, format!("and {absent} clusters without such an Ingress"));
+        text.toned(Tone::Quiet, format!("and {absent} clusters without such a route"));
     }
 }

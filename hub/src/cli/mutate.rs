@@ -1,14 +1,24 @@
 //! `fleetgate mutate`: the webhook's mutation, offline.
 
 use std::{
+    collections::BTreeMap,
     io::{self, Write},
     path::PathBuf,
 };
 
 use anyhow::{Context, anyhow};
 use clap::Args;
-use fleetgate_shared::{host_naming::Zone, ingress::Ingress, route_kind::RouteKind, scope::Scope};
-use kube::ResourceExt;
+use fleetgate_shared::{
+    annotation::LISTENERS,
+    gateway::{self, Mode, OptIn, listeners, route::GatewayRoute},
+    host_naming::Zone,
+    route_kind::RouteKind,
+    route_type::RouteType,
+    scope::Scope,
+    with_kind,
+};
+use kube::{Resource, ResourceExt};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
@@ -25,12 +35,15 @@ pub(crate) struct Mutate {
     /// The hub's zone.
     #[arg(long, env = "FLEETGATE_ZONE")]
     zone: Zone,
-    /// As the hub's flag. With "" only Ingresses that opt in are changed.
+    /// As the hub's flag. With "" only routes that opt in are changed.
     #[arg(long, env = "FLEETGATE_MANAGE", default_value = "*", value_delimiter = ',', value_parser = glob, value_name = "GLOBS")]
     manage: Vec<String>,
     /// As the hub's flag.
     #[arg(long, env = "FLEETGATE_INGRESS_CLASSES", value_delimiter = ',', value_name = "CLASSES")]
     ingress_classes: Vec<String>,
+    /// The annotation fleetgate.dev/listeners of the Gateways that are not in the files: ListenerSet, Gateway or External.
+    #[arg(long, value_name = "MODE")]
+    listeners: Option<Mode>,
     #[command(flatten)]
     output: Output,
 }
@@ -38,19 +51,31 @@ pub(crate) struct Mutate {
 impl Mutate {
     /// Prints nothing unless every document is valid, so that a pipe to kubectl never applies only some of them.
     pub(crate) fn run(self, instance: &str, namespace: Option<&str>) -> anyhow::Result<()> {
-        let scope = settings::scope(instance, &self.zone, &self.manage, &self.ingress_classes);
+        let mut scope = settings::scope(instance, &self.zone, &self.manage, &self.ingress_classes);
+        let files =
+            self.files.iter().map(|file| documents::read(file)).collect::<anyhow::Result<Vec<_>>>()?;
+        let mut documents = Vec::from_iter(files.into_iter().flatten());
+        // A Gateway may come after its routes.
+        let mut gateways = BTreeMap::new();
+        for document in &mut documents {
+            visit(&mut document.object, &mut |object| {
+                self.note_gateways(object, namespace, &mut gateways)
+                    .context(document.place.clone())
+                    .map(|()| false)
+            })?;
+        }
+        scope.gateways = gateways.into_iter().filter_map(|(path, opt_in)| Some((path, opt_in?))).collect();
         let (mut objects, mut yaml) = (Vec::new(), String::new());
-        for file in &self.files {
-            for mut document in documents::read(file)? {
-                let is_changed = visit(&scope, namespace, &mut document.object, &document.place)?;
-
-                yaml.push_str("---\n");
-                yaml.push_str(&match document.text.filter(|_| !is_changed) {
-                    Some(text) => text,
-                    None => serde_saphyr::to_string(&document.object)?,
-                });
-                objects.push(document.object);
-            }
+        for mut document in documents {
+            let place = &document.place;
+            let is_changed =
+                visit(&mut document.object, &mut |object| mutate(&scope, namespace, object, place))?;
+            yaml.push_str("---\n");
+            yaml.push_str(&match document.text.filter(|_| !is_changed) {
+                Some(text) => text,
+                None => serde_saphyr::to_string(&document.object)?,
+            });
+            objects.push(document.object);
         }
         if self.output.is_json() {
             self.output.manifests(&objects)
@@ -58,59 +83,115 @@ impl Mutate {
             Ok(io::stdout().write_all(yaml.as_bytes())?)
         }
     }
+
+    /// Notes how a Gateway has opted in, and assumes `--listeners` for those that a route only names.
+    fn note_gateways(
+        &self,
+        object: &Value,
+        namespace: Option<&str>,
+        gateways: &mut BTreeMap<String, Option<OptIn>>,
+    ) -> anyhow::Result<()> {
+        let assumed = self.listeners.map(|listeners| OptIn { listeners, passes_tls_through: false });
+        if route_type(object).is_some_and(RouteType::is_of_gateway_api) {
+            // A route that cannot be read is reported when it is mutated.
+            for path in parse::<GatewayRoute>(object, namespace).iter().flat_map(gateway::route::gateways) {
+                gateways.entry(path).or_insert(assumed);
+            }
+        } else if group(object) == gateway::GROUP && object["kind"] == "Gateway" {
+            let gateway: listeners::Listeners = parse(object, namespace)?;
+            let path = format!("{}/{}", gateway.namespace().unwrap_or_default(), gateway.name_any());
+            gateways.insert(path, listeners::opt_in(&gateway).transpose()?.or(assumed));
+        }
+        Ok(())
+    }
 }
 
-/// Mutates an Ingress, or each one in a List. Returns whether anything changed.
-fn visit(scope: &Scope, namespace: Option<&str>, object: &mut Value, place: &str) -> anyhow::Result<bool> {
-    let text = |key: &str| object[key].as_str().unwrap_or_default().to_owned();
-    let (version, kind) = (text("apiVersion"), text("kind"));
-    if let Some(items) =
-        object.get_mut("items").and_then(Value::as_array_mut).filter(|_| kind.ends_with("List"))
-    {
-        // The items of an IngressList from an API server have no apiVersion or kind of their own.
-        for item in items.iter_mut().filter_map(Value::as_object_mut).filter(|_| kind == "IngressList") {
-            item.entry("apiVersion").or_insert(version.as_str().into());
-            item.entry("kind").or_insert("Ingress".into());
-        }
-        return items
-            .iter_mut()
-            .try_fold(false, |changed, item| Ok(visit(scope, namespace, item, place)? | changed));
+/// Calls `each` for an object, or for each one in a List. Returns whether any has changed.
+fn visit(
+    object: &mut Value,
+    each: &mut dyn FnMut(&mut Value) -> anyhow::Result<bool>,
+) -> anyhow::Result<bool> {
+    let (version, kind) =
+        (object["apiVersion"].clone(), object["kind"].as_str().unwrap_or_default().to_owned());
+    let items = object.get_mut("items").and_then(Value::as_array_mut);
+    let Some((items, of)) = items.zip(kind.strip_suffix("List")) else { return each(object) };
+    // The items of a list from an API server may have no apiVersion or kind of their own.
+    for item in items.iter_mut().filter_map(Value::as_object_mut).filter(|_| RouteType::named(of).is_some()) {
+        item.entry("apiVersion").or_insert(version.clone());
+        item.entry("kind").or_insert(of.into());
     }
-    if (version.as_str(), kind.as_str()) != ("networking.k8s.io/v1", "Ingress") {
-        if kind.eq_ignore_ascii_case("Ingress") {
-            warn(format!(
-                "{place}: {version} {kind} is left as it is; only networking.k8s.io/v1 Ingress is managed"
-            ));
-        }
-        return Ok(false);
-    }
-    let name = printable(object["metadata"]["name"].as_str().unwrap_or_default());
-    add_host(scope, namespace, object, &format!("{place}: Ingress {name}"))
-        .with_context(|| format!("{place}: Ingress {name}"))
+    items.iter_mut().try_fold(false, |changed, item| Ok(visit(item, each)? | changed))
 }
 
-fn add_host(
+fn group(object: &Value) -> &str {
+    object["apiVersion"].as_str().and_then(|version| version.split_once('/')).map_or("", |(group, _)| group)
+}
+
+fn route_type(object: &Value) -> Option<RouteType> {
+    RouteType::named(object["kind"].as_str()?).filter(|kind| match kind.is_of_gateway_api() {
+        true => group(object) == gateway::GROUP,
+        false => object["apiVersion"] == kind.resource().api_version,
+    })
+}
+
+/// Returns whether the object has changed.
+fn mutate(scope: &Scope, namespace: Option<&str>, object: &mut Value, place: &str) -> anyhow::Result<bool> {
+    let text = |value: &Value| printable(value.as_str().unwrap_or_default());
+    let (version, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
+    match route_type(object) {
+        // It is never changed.
+        Some(RouteType::Service) => {}
+        Some(route_type) => {
+            let subject = format!("{place}: {kind} {}", text(&object["metadata"]["name"]));
+            return with_kind!(route_type, K => add_host::<K>(scope, namespace, object, &subject))
+                .context(subject);
+        }
+        None => {
+            let mut meant = RouteType::ALL.into_iter().filter(|it| *it != RouteType::Service);
+            if let Some(meant) = meant.find(|it| kind.eq_ignore_ascii_case(it.as_str())) {
+                let managed = meant.resource().api_version;
+                warn(format!(
+                    "{place}: {version} {kind} is left as it is; only {managed} {meant} is managed"
+                ));
+            }
+        }
+    }
+    Ok(false)
+}
+
+/// The object as an API server would hand it to the webhook.
+fn parse<K: Resource + DeserializeOwned>(object: &Value, namespace: Option<&str>) -> anyhow::Result<K> {
+    let mut stored = object.clone();
+    drop_unset(&mut stored);
+    let mut parsed: K = serde_json::from_value(stored).map_err(|error| {
+        anyhow!("{error}; annotations and labels are text, so put quotes around true and numbers")
+    })?;
+    parsed.meta_mut().namespace.get_or_insert(namespace.unwrap_or("default").into());
+    Ok(parsed)
+}
+
+fn add_host<K: RouteKind>(
     scope: &Scope,
     namespace: Option<&str>,
     object: &mut Value,
     subject: &str,
 ) -> anyhow::Result<bool> {
+    let route: K = parse(object, namespace)?;
     let mut stored = object.clone();
     drop_unset(&mut stored);
-    let mut ingress: Ingress = serde_json::from_value(stored.clone()).map_err(|error| {
-        anyhow!("{error}; annotations and labels are text, so put quotes around true and numbers")
-    })?;
-    let is_guess = ingress.namespace().is_none() && namespace.is_none();
-    ingress.metadata.namespace.get_or_insert(namespace.unwrap_or("default").into());
-    let mutation = ingress.mutate(scope)?;
+    let is_guess = stored["metadata"]["namespace"].is_null() && namespace.is_none();
+    let mutation = route.mutate(scope)?;
     mutation.warnings.iter().for_each(|warning| warn(format!("{subject}: {warning}")));
+    if mutation.warnings.iter().any(|warning| warning.contains(LISTENERS)) {
+        warn(format!("{subject}: if that Gateway has opted in, give its mode with --listeners"));
+    }
     if is_guess && mutation.claim.as_ref().is_some_and(|claim| claim.chosen.is_none()) {
         warn(format!("{subject} names no namespace, so its host is right only in default; give --namespace"));
     }
-    if ingress.metadata.name.is_none() && mutation.claim.is_none() {
+    if route.meta().name.is_none() && mutation.claim.is_none() {
         warn(format!("{subject}has no name to derive a host from; the hub adds one after it is created"));
     }
-    let patch = mutation.patch(&ingress);
+    let patch = mutation.patch(&route);
     if patch.is_empty() {
         return Ok(false);
     }

@@ -10,15 +10,14 @@ use fleetgate_shared::{
     annotation::HOST,
     api::{DNSRecord, FleetWebhook, WorkloadCluster, WorkloadClusterSpec},
     host_naming::Zone,
-    ingress::Ingress,
-    kubernetes::watch::list,
     ownership,
-    route_kind::RouteKind,
+    route_kind::{self, RouteKind},
+    route_type::RouteType,
     scope::{Coverage, Scope},
-    sync,
+    sync, with_kind,
 };
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{Api, Client, ResourceExt};
 use plan::{custom::verified_by_host, delivery};
 use serde::Serialize;
 use serde_json::json;
@@ -72,11 +71,14 @@ struct Rules {
 
 #[derive(Serialize)]
 struct Change {
-    ingress: String,
+    kind: RouteType,
+    /// `namespace/name`.
+    #[serde(skip)]
+    path: String,
     /// `add`, `update`, `remove`, `blocked` or `none`.
     action: &'static str,
     host: Option<String>,
-    /// The TLS Secret that would be created in the Ingress's namespace.
+    /// The TLS Secret that would be created in the route's namespace.
     secret: Option<String>,
     notes: Vec<String>,
     patch: json_patch::Patch,
@@ -119,18 +121,18 @@ impl Preview {
             self.manage.iter().for_each(|given| *namespaces = tidy(given));
             self.ingress_classes.iter().for_each(|given| *classes = tidy(given));
         }
-        let clouds = sync::cloud_classes::<Ingress>(&client).await;
-        rules.scope.cloud_classes.extend(clouds.map_err(failed("list IngressClasses"))?);
-        let ingresses = list(&Api::<Ingress>::all(client.clone()), ListParams::default())
+        sync::complete_scope(&client, &mut rules.scope)
             .await
-            .map_err(failed("list Ingresses"))?;
+            .map_err(failed("list IngressClasses and Gateways"))?;
         let mut changes = Vec::new();
-        for ingress in ingresses.iter().filter(|ingress| !ingress.is_terminating()) {
-            changes.push(rules.foresee(&client, ingress).await?);
+        for kind in RouteType::ALL {
+            changes.extend(with_kind!(kind, K => rules.foresee_all::<K>(&client, kind).await?));
         }
-        let obstacles = sync::inspect(&client, &rules.scope, &ingresses, &rules.verified).await;
-        for obstacle in obstacles.map_err(failed("list IngressClasses"))? {
-            if let Some(change) = changes.iter_mut().find(|change| change.ingress == obstacle.route) {
+        let obstacles = sync::inspect(&client, &rules.scope, &rules.verified).await;
+        for obstacle in obstacles.map_err(failed("list the cluster's routes"))? {
+            if let Some(change) =
+                changes.iter_mut().find(|it| (it.kind, &it.path) == (obstacle.kind, &obstacle.route))
+            {
                 change.notes.push(obstacle.message);
                 if obstacle.is_blocking {
                     (change.action, change.secret) = ("blocked", None);
@@ -139,16 +141,23 @@ impl Preview {
         }
         let (routes, classes) =
             cautions::read(&client).await.map_err(failed("list Ingresses and their classes"))?;
-        let served = changes.iter().filter(|change| change.action != "blocked");
-        let hosts =
-            served.filter_map(|change| Some((change.ingress.clone(), change.host.clone()?))).collect();
+        let served = changes.iter().filter(|change| change.kind.is_ingress() && change.action != "blocked");
+        let hosts = served.filter_map(|change| Some((change.path.clone(), change.host.clone()?))).collect();
         let mut cautions = cautions::of(&routes, &classes, &hosts, &rules.scope.zone);
-        for change in &mut changes {
-            change.notes.extend(cautions.remove(&change.ingress).into_iter().flatten());
+        for change in changes.iter_mut().filter(|change| change.kind.is_ingress()) {
+            change.notes.extend(cautions.remove(&change.path).into_iter().flatten());
         }
         drop(reading);
-        let result =
-            json!({"zone": rules.scope.zone, "webhookConfigurations": rules.webhooks, "ingresses": changes});
+        let mut result = json!({"zone": rules.scope.zone, "webhookConfigurations": rules.webhooks});
+        for (list, field, is_ingress) in [("ingresses", "ingress", true), ("routes", "route", false)] {
+            let entries =
+                changes.iter().filter(|change| change.kind.is_ingress() == is_ingress).map(|change| {
+                    let mut entry = json!(change);
+                    entry[field] = json!(change.path);
+                    entry
+                });
+            result[list] = entries.collect();
+        }
         self.output.print(&result, || describe(&rules, &changes))
     }
 
@@ -181,17 +190,35 @@ impl Preview {
 }
 
 impl Rules {
-    async fn foresee(&mut self, client: &Client, ingress: &Ingress) -> anyhow::Result<Change> {
-        let namespace = ingress.namespace().unwrap_or_default();
+    async fn foresee_all<K: RouteKind>(
+        &mut self,
+        client: &Client,
+        kind: RouteType,
+    ) -> anyhow::Result<Vec<Change>> {
+        let routes =
+            route_kind::list::<K>(client, kind).await.map_err(failed(&format!("list {}", kind.plural())))?;
+        let mut changes = Vec::new();
+        for route in routes.iter().filter(|route| !route.is_terminating()) {
+            changes.push(self.foresee(client, route).await?);
+        }
+        // Most Services have nothing to do with fleetgate.
+        changes
+            .retain(|change| kind != RouteType::Service || change.host.is_some() || !change.notes.is_empty());
+        Ok(changes)
+    }
+
+    async fn foresee(&mut self, client: &Client, route: &impl RouteKind) -> anyhow::Result<Change> {
+        let namespace = route.namespace().unwrap_or_default();
         let mut change = Change {
-            ingress: format!("{namespace}/{}", ingress.name_any()),
+            kind: route.route_type(),
+            path: format!("{namespace}/{}", route.name_any()),
             action: "blocked",
             host: None,
             secret: None,
             notes: Vec::new(),
             patch: json_patch::Patch::default(),
         };
-        let mutation = match ingress.mutate(&self.scope) {
+        let mutation = match route.mutate(&self.scope) {
             Ok(mutation) => mutation,
             Err(refusal) => return Ok(Change { notes: vec![refusal.to_string()], ..change }),
         };
@@ -201,7 +228,7 @@ impl Rules {
             .route
             .names()
             .into_iter()
-            .filter(|name| self.scope.zone.contains(name) && !ingress.fronts_a_hub());
+            .filter(|name| self.scope.zone.contains(name) && !route.fronts_a_hub());
         for name in in_zone.filter(|name| Some(*name) != claimed && self.owners.get(*name) != Some(&tenant)) {
             change.notes.push(format!(
                 "{name} is in the zone and not this namespace's, so it would not resolve here and could not be created again; \
@@ -211,10 +238,10 @@ impl Rules {
         if let Some(claim) = &mutation.claim {
             let host = claim.host.to_string();
             change.host = Some(host.clone());
-            if self.owners.get(&host) == Some(&tenant) && ingress.current_host(&self.scope.zone).is_none() {
-                change.notes.push(
-                    "it shares the host, and so its traffic, with Ingresses that have it already".into(),
-                );
+            if self.owners.get(&host) == Some(&tenant) && route.current_host(&self.scope.zone).is_none() {
+                change
+                    .notes
+                    .push("it shares the host, and so its traffic, with routes that have it already".into());
             }
             let owner = self.owners.entry(host.clone()).or_insert_with(|| tenant.clone());
             if *owner != tenant {
@@ -235,8 +262,9 @@ impl Rules {
                 }
             }
         }
-        change.patch = mutation.patch(ingress);
-        change.action = match (&mutation.claim, ingress.current_host(&self.scope.zone)) {
+        change.patch = mutation.patch(route);
+        change.action = match (&mutation.claim, route.current_host(&self.scope.zone)) {
+            _ if change.kind == RouteType::Service && change.secret.is_some() => "add",
             _ if change.patch.is_empty() => "none",
             (None, _) => "remove",
             (Some(_), None) => "add",
@@ -255,17 +283,23 @@ fn describe(rules: &Rules, changes: &[Change]) -> Text {
         (
             tone,
             [
-                change.ingress.clone(),
+                if change.kind.is_ingress() {
+                    change.path.clone()
+                } else {
+                    format!("{} {}", change.kind, change.path)
+                },
                 change.action.into(),
                 change.host.clone().unwrap_or("-".into()),
                 change.notes.join("; "),
             ],
         )
     });
-    text.table(["INGRESS", "ACTION", "HOST", "NOTES"], rows);
+    let are_ingresses = changes.iter().all(|change| change.kind.is_ingress());
+    let (column, plural) = if are_ingresses { ("INGRESS", "Ingresses") } else { ("ROUTE", "Routes") };
+    text.table([column, "ACTION", "HOST", "NOTES"], rows);
     let count = |actions: &[&str]| changes.iter().filter(|change| actions.contains(&change.action)).count();
     text.heading(format!(
-        "Ingresses: {} to change, {} blocked, {} left as they are",
+        "{plural}: {} to change, {} blocked, {} left as they are",
         count(&["add", "update", "remove"]),
         count(&["blocked"]),
         count(&["none"])

@@ -5,7 +5,6 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use fleetgate_shared::{
     api::{RouteSlice, RouteSliceSpec, WorkloadCluster},
     protocol::Report,
-    route::Route,
     scheduling::{Backoff, Debouncer},
 };
 use futures::future::join_all;
@@ -35,7 +34,7 @@ impl<'a> Slices<'a> {
         loop {
             debouncer.wait().await;
             stored.mark_unchanged();
-            let storing = report.borrow_and_update().as_ref().map(|report| self.store(&report.routes));
+            let storing = report.borrow_and_update().as_ref().map(|report| self.store(report));
             if let Some(storing) = storing {
                 let started = Instant::now();
                 if let Err(error) = storing.await {
@@ -60,15 +59,16 @@ impl<'a> Slices<'a> {
         join_all(deletions).await.into_iter().collect()
     }
 
-    /// Writes the slices that differ from `routes`.
+    /// Writes the slices that differ from the report.
     pub(crate) fn store<'s>(
         &'s self,
-        routes: &[Route],
+        report: &Report,
     ) -> impl Future<Output = kube::Result<()>> + use<'s, 'a> {
         let stored = self.index.slices(self.cluster);
         let (missing, silent_routes) = self.index.missing_slices(self.cluster);
         let stored_routes = stored.iter().flat_map(|slice| &slice.spec.routes).chain(&silent_routes);
-        let mut wanted = plan::slices::fill(self.cluster, routes, stored_routes, Timestamp::now());
+        let mut wanted =
+            plan::slices::fill(self.cluster, &report.routes, &report.unread, stored_routes, Timestamp::now());
         // An emptied slice stays, because replicas take a deleted one for silence.
         for name in stored.iter().map(|slice| slice.name_any()).chain(missing) {
             wanted.entry(name).or_default();

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use fleetgate_shared::{
     api::{Finding, WorkloadCluster, WorkloadClusterSpec, WorkloadClusterStatus},
     epoch::Epoch,
+    gateway::Gateways,
     ownership::HUB_LABEL,
     protocol::{Delivery, Report, WebhookState},
     scheduling::Backoff,
@@ -44,6 +45,7 @@ pub(crate) struct StatusUpdate {
     holds_hub: Option<bool>,
     features_off: Option<Vec<String>>,
     cloud_classes: Option<Vec<String>>,
+    gateways: Option<Gateways>,
     deploys_without_hub: Option<Option<Finding>>,
     write_failure: Option<Option<String>>,
 }
@@ -63,6 +65,7 @@ impl StatusUpdate {
             holds_hub: Some(false),
             features_off: Some(Vec::new()),
             cloud_classes: Some(Vec::new()),
+            gateways: Some(Gateways::new()),
             deploys_without_hub: Some(None),
             write_failure: Some(None),
         }
@@ -86,6 +89,7 @@ impl StatusUpdate {
         self.write_failure = Some(report.write_failure.clone());
         self.features_off = Some(report.features_off.clone());
         self.cloud_classes = report.cloud_classes.clone().map(Vec::from_iter);
+        self.gateways.clone_from(&report.gateways);
         if let Some(state) = &report.admission_policy {
             self.deploys_without_hub = Some(Some(admission_policy::finding(state)));
         }
@@ -111,6 +115,7 @@ impl StatusUpdate {
         }
         self.deliveries.iter().for_each(|deliveries| status.deliveries.clone_from(deliveries));
         self.cloud_classes.iter().for_each(|classes| status.cloud_classes.clone_from(classes));
+        self.gateways.iter().for_each(|gateways| status.gateways.clone_from(gateways));
         if let Some(off) = &self.features_off {
             let message = format!(
                 "{}. Apply the cluster's manifests again, or run `fleetgate cluster add` again.",

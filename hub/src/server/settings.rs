@@ -15,7 +15,6 @@ use fleetgate_shared::{
     host_naming::{Zone, is_label},
     kubernetes::client::https_url,
     process::LogFormat,
-    sameness::Sameness,
     scope::{Coverage, Scope},
 };
 use plan::{answer::losses::Servers, zone::ManagedZone};
@@ -42,12 +41,15 @@ pub(crate) struct Settings {
     zone: Zone,
     #[command(flatten)]
     pub(super) zone_change: ZoneChange,
-    /// Namespaces (globs, comma separated) whose Ingresses are managed without asking.
+    /// Namespaces (globs, comma separated) whose Ingresses and Gateway API routes are managed without asking.
     #[arg(long, env = "FLEETGATE_MANAGE", value_delimiter = ',', value_parser = glob, value_name = "GLOBS")]
     manage: Vec<String>,
     /// Narrows --manage to these Ingress classes.
     #[arg(long, env = "FLEETGATE_INGRESS_CLASSES", value_delimiter = ',', value_name = "CLASSES")]
     ingress_classes: Vec<String>,
+    /// The platform's namespaces (globs), whose Gateways may have a wildcard listener for the zone.
+    #[arg(long, env = "FLEETGATE_GATEWAY_NAMESPACES", value_delimiter = ',', value_parser = glob, value_name = "GLOBS")]
+    gateway_namespaces: Vec<String>,
     /// Where registration Secrets are looked for [default: --namespace]
     #[arg(long, env = "FLEETGATE_CLUSTER_NAMESPACES", value_delimiter = ',', value_name = "NAMESPACES")]
     cluster_namespaces: Vec<String>,
@@ -78,7 +80,7 @@ pub(crate) struct Settings {
     /// Names or IPs at which agents call --webhook-addr, for its certificate [default: the addresses of the Service <instance>-agents]
     #[arg(long, env = "FLEETGATE_AGENT_HOSTS", value_delimiter = ',', value_parser = host, value_name = "HOSTS")]
     agent_hosts: Vec<Option<String>>,
-    /// What happens to Ingress writes while no replica answers.
+    /// What happens to writes of routes while no replica answers.
     #[arg(long, env = "FLEETGATE_FAILURE_POLICY", default_value = "protect", ignore_case = true)]
     pub(crate) failure_policy: FailurePolicy,
     /// Where /healthz, /readyz, /metrics and the status page listen.
@@ -128,7 +130,11 @@ pub(crate) enum Role {
 impl Settings {
     pub(crate) fn scope(&self, instance: &str) -> Scope {
         let name_servers = self.name_servers().into_iter().map(|server| server.name).collect();
-        Scope { name_servers, ..scope(instance, &self.zone, &self.manage, &self.ingress_classes) }
+        Scope {
+            name_servers,
+            gateway_namespaces: tidy(&self.gateway_namespaces),
+            ..scope(instance, &self.zone, &self.manage, &self.ingress_classes)
+        }
     }
 
     pub(crate) fn profile(&self, hub_cluster: &HubCluster) -> anyhow::Result<Profile> {
@@ -181,7 +187,7 @@ impl Settings {
         if !self.dns_nameservers.is_empty() {
             return self.dns_nameservers.clone();
         }
-        vec![NsFlag { name: default_name_server(&self.zone), address: None }]
+        vec![NsFlag { name: self.zone.default_name_server(), address: None }]
     }
 
     /// The IP of `--dns-addr`, as the default name server's address if no Service gives it one.
@@ -204,18 +210,11 @@ impl Settings {
 
 /// Builds a scope with the default name server and no policies.
 pub(crate) fn scope(instance: &str, zone: &Zone, manage: &[String], classes: &[String]) -> Scope {
-    Scope {
-        instance: instance.into(),
-        zone: zone.clone(),
-        name_servers: vec![default_name_server(zone)],
-        sameness: Sameness::default(),
-        cloud_classes: BTreeSet::new(),
-        coverage: Coverage::Workloads { namespaces: tidy(manage), classes: tidy(classes) },
-    }
-}
-
-fn default_name_server(zone: &Zone) -> String {
-    format!("ns.{zone}")
+    Scope::new(
+        instance,
+        zone.clone(),
+        Coverage::Workloads { namespaces: tidy(manage), classes: tidy(classes) },
+    )
 }
 
 pub(crate) fn tidy(items: &[String]) -> Vec<String> {

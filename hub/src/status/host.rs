@@ -194,7 +194,11 @@ impl Standing {
         match self.reason.as_str() {
             "Published" => Tone::Good,
             "Unhealthy" | "KeyNotCopied" | reasons::ALL_FAILING | reasons::NEVER_ANSWERED => Tone::Bad,
-            flaw::FOREIGN_RULE | flaw::TLS_NOT_SERVED | flaw::SPLIT_HOST | reasons::NO_ENDPOINTS => Tone::Bad,
+            flaw::FOREIGN_RULE
+            | flaw::NOT_ATTACHED
+            | flaw::TLS_NOT_SERVED
+            | flaw::SPLIT_HOST
+            | reasons::NO_ENDPOINTS => Tone::Bad,
             "KeyPending" | "NotAdopted" | "NoAddress" | "Disconnected" => Tone::Warning,
             _ => Tone::Quiet,
         }

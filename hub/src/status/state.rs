@@ -3,7 +3,7 @@
 use fleetgate_shared::api::{DNSRecord, FleetWebhook, WorkloadCluster};
 use jiff::Timestamp;
 use plan::{
-    candidates::flaw::{FOREIGN_RULE, SPLIT_HOST, TLS_NOT_SERVED},
+    candidates::flaw::{FOREIGN_RULE, NOT_ATTACHED, SPLIT_HOST, TLS_NOT_SERVED},
     reasons::ALL_FAILING,
     record::{HEALTHY, READY, UNUSED},
 };
@@ -114,7 +114,9 @@ impl HostState {
         let reason = |kind: &str| status.conditions.get(kind).map(|condition| condition.reason.as_str());
         if reason(READY) == Some(UNUSED) {
             Self::Unused
-        } else if reason(HEALTHY) == Some(ALL_FAILING) {
+        } else if reason(HEALTHY) == Some(ALL_FAILING)
+            || (reason(READY) == Some(NOT_ATTACHED) && !status.last_resorts.is_empty())
+        {
             Self::Failing
         } else if matches!(reason(READY), Some(FOREIGN_RULE | TLS_NOT_SERVED))
             && !status.last_resorts.is_empty()

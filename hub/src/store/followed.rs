@@ -128,7 +128,7 @@ impl Followed<Target, Probed> {
         let (Lookup::Answered(former), Lookup::Answered(now)) = (former, now) else { return };
         for new in now.difference(former) {
             let probes = former.iter().flat_map(|ip| {
-                let first = Target { address: SocketAddr::new(*ip, 0), request: None };
+                let first = Target::new(SocketAddr::new(*ip, 0), None);
                 self.entries.range(first..).take_while(|(target, _)| target.address.ip() == *ip)
             });
             let heirs = balancer::inherited(*new, probes.map(|(target, (probed, _))| (target, probed)));

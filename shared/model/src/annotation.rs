@@ -8,6 +8,8 @@ pub const HEALTH_PATH: &str = "fleetgate.dev/health-path";
 pub const HEALTH_PORT: &str = "fleetgate.dev/health-port";
 pub const HEALTH_PROTOCOL: &str = "fleetgate.dev/health-protocol";
 pub const HOST: &str = "fleetgate.dev/host";
+/// On a Gateway.
+pub const LISTENERS: &str = "fleetgate.dev/listeners";
 pub const MANAGED: &str = "fleetgate.dev/managed";
 pub const MANAGED_HOSTS: &str = "kuadrant.io/managed-hosts";
 pub const PROTECT: &str = "fleetgate.dev/protect";
@@ -22,3 +24,7 @@ pub const WEIGHT: &str = "fleetgate.dev/weight";
 pub const CARRIED_PREFIX: &str = "carried.fleetgate.dev/";
 /// Followed by an instance's name. Its admission policy puts this on the dry run that checks it.
 pub const PROBED_PREFIX: &str = "probed.fleetgate.dev/";
+
+pub fn carried_key(instance: &str) -> String {
+    format!("{CARRIED_PREFIX}{instance}")
+}

@@ -4,7 +4,7 @@ use data_encoding::HEXLOWER;
 use ring::digest::{Context, SHA256};
 
 /// 16 hex digits are 64 bits, too many to brute-force an Ingress name that gives someone else's host.
-pub(crate) const LENGTH: usize = 16;
+pub const LENGTH: usize = 16;
 
 /// The first 16 hex digits of the SHA-256 of the parts, each followed by a zero byte.
 pub fn of(parts: &[&[u8]]) -> String {

@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, fmt};
 use kube_core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
+/// The names of this instance's objects in a tenant's namespace do not mention it.
+pub const DEFAULT_INSTANCE: &str = "fleetgate";
 pub const HUB_LABEL: &str = "fleetgate.dev/hub";
 const COMPONENT_LABEL: &str = "fleetgate.dev/component";
 
@@ -25,6 +27,8 @@ pub enum Component {
     HubKey,
     /// A second Ingress, whose `tls` lists a host that the user's Ingress cannot list.
     Companion,
+    /// A ListenerSet or Gateway with the listener for a host.
+    Listener,
     /// A Lease in which one replica lists the agents that have recently called it.
     Agent,
 }
@@ -37,6 +41,7 @@ impl Component {
             Self::Key => "key",
             Self::HubKey => "hub-key",
             Self::Companion => "companion",
+            Self::Listener => "listener",
             Self::Agent => "agent",
         }
     }

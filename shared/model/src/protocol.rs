@@ -14,18 +14,27 @@ use serde::{Deserialize, Serialize};
 use crate::{
     digest,
     epoch::Epoch,
+    gateway::Gateways,
     host_naming::Host,
     ownership::{Component, HubId},
-    route::Route,
+    route::{Cause, Route},
+    route_type::RouteType,
     scope::{Coverage, Scope},
     webhook::Configuration,
 };
 
-/// A cluster's observed state. It is sent only after every list is complete, so a route that it lacks has been deleted.
+/// A cluster's observed state. It is sent only after every list is complete, so a route that it lacks has
+/// been deleted, unless its kind is in `unread`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     pub routes: Vec<Route>,
+    /// The kinds of which nothing is known now. The hub keeps the routes of those that it has.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unread: BTreeSet<RouteType>,
+    /// As in [`Scope::gateways`]. Absent while they cannot be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateways: Option<Gateways>,
     pub webhook: WebhookState,
     /// The digest of the caBundle that the cluster's configuration holds.
     pub ca_bundle: Option<String>,
@@ -128,7 +137,7 @@ pub struct CopyState {
     /// Why the copy is not in the host's answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unpublished: Option<Cause>,
-    /// The operator has turned the cluster's probes off.
+    /// The cluster's probes, or this copy's, are turned off.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unprobed: bool,
     /// Its health path has not been fetched yet, so `unready` says nothing.
@@ -137,19 +146,6 @@ pub struct CopyState {
     /// The copy has a weight of its own, which a DNS provider or a secondary cannot follow.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ignores_weight: bool,
-}
-
-/// The reason of a condition that is false, and a message with the remedy.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Cause {
-    pub reason: String,
-    pub message: String,
-}
-
-impl Cause {
-    pub fn new(reason: &str, message: impl Into<String>) -> Self {
-        Self { reason: reason.into(), message: message.into() }
-    }
 }
 
 /// What the sync loop needs to decide whether another namespace's rule blocks a host's key.

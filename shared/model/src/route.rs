@@ -1,4 +1,4 @@
-//! The summary of an Ingress that a cluster reports and the hub plans with.
+//! The summary of a route that a cluster reports and the hub plans with.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -8,8 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    annotation::SHARED_WITH,
+    annotation::{SHARED_WITH, STANDBY},
     host_naming::Host,
+    route_type::RouteType,
     steering::{NoEndpoints, Steering},
 };
 
@@ -22,18 +23,21 @@ pub const MAX_FOREIGN_RULES: usize = 100;
 pub const MAX_MISSING_RULES: usize = MAX_CUSTOM_HOSTS + 25;
 const MAX_PATH: usize = 256;
 
-/// One managed Ingress in one cluster. The host is not stored, because the hub computes it from these fields.
+/// One managed route in one cluster. The host is not stored, because the hub computes it from these fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Route {
+    /// If absent, it is an Ingress.
+    #[serde(default, skip_serializing_if = "RouteType::is_ingress")]
+    pub kind: RouteType,
     pub namespace: String,
     pub name: String,
-    /// The Ingress's UID. If an Ingress has several routes, the additional ones add a suffix.
+    /// The object's UID. If an object has several routes, the additional ones add a suffix.
     pub uid: String,
-    /// The DNS label that the Ingress chose for its host. If absent, the host is derived from the namespace and name.
+    /// The DNS label that the route chose for its host. If absent, the host is derived from the namespace and name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chosen: Option<String>,
-    /// True if the Ingress has a rule for the host without asking for it as its managed host. That only keeps
+    /// True if the route has a rule for the host without asking for it as its managed host. That only keeps
     /// the name reserved for its owner.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub mention: bool,
@@ -42,7 +46,7 @@ pub struct Route {
     pub isolated: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub namespace_terminating: bool,
-    /// Whether the stored Ingress serves the host. False until it is adopted.
+    /// Whether the stored route serves the host. False until it is adopted.
     pub live: bool,
     pub key: KeyState,
     /// A digest of the cluster's copy of the key. Absent if there is no copy, or its digest is not known.
@@ -51,7 +55,7 @@ pub struct Route {
     /// IP addresses and names from the load-balancer status.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<String>,
-    /// When the Ingress's load-balancer status became empty. While this is set, addresses holds the last known ones.
+    /// When the route's load-balancer status became empty. While this is set, addresses holds the last known ones.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub emptied_at: Option<Time>,
     /// The health check. If absent, it is a TCP probe on port 443. It is always set for a route that needs no key.
@@ -59,17 +63,24 @@ pub struct Route {
     pub health: Option<HealthCheck>,
     #[serde(default, skip_serializing_if = "Steering::is_default")]
     pub steering: Steering,
-    /// Set while the Ingress's backends have no ready endpoint.
+    /// Set while the route's backends have no ready endpoint.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub no_endpoints: Option<NoEndpoints>,
     /// True while the cluster has not read the backends' endpoints. It is only reported, and never stored.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[schemars(skip)]
     pub awaits_endpoints: bool,
-    /// For the ManagedHost. It is neither sent nor stored, or each edit of the Ingress would cost the hub a write.
+    /// Why no listener of the route's Gateway serves it under the host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unattached: Option<Cause>,
+    /// True while a status that `unattached` depends on is of an older generation. It is only reported, and never stored.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
+    pub awaits_status: bool,
+    /// For the ManagedHost. It is neither sent nor stored, or each edit of the route would cost the hub a write.
     #[serde(skip)]
     pub generation: Option<i64>,
-    /// Names outside the zone that the Ingress asks for, whether verified or not.
+    /// Names outside the zone that the route asks for, whether verified or not.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub custom_hosts: Vec<String>,
     /// The other namespaces that may have rules for the host and its custom hosts in this cluster.
@@ -78,10 +89,10 @@ pub struct Route {
     /// Rules for the host or its custom hosts in this cluster, from namespaces that the host is not shared with.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub foreign_rules: Vec<ForeignRule>,
-    /// Set by the hub if a foreign rule has contested the host ever since this Ingress was first reported.
+    /// Set by the hub if a foreign rule has contested the host ever since this route was first reported.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub always_contested: bool,
-    /// Why the Ingress controller does not serve the host with its certificate, although the key is there.
+    /// Why the controller does not serve the host with its certificate, although the key is there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls_problem: Option<String>,
     /// Set by the hub when the cluster's copy of the key is first reported gone, until there is one again.
@@ -90,7 +101,7 @@ pub struct Route {
     /// The host's custom hosts that no rule in this cluster matches.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing_rules: Vec<String>,
-    /// Set if an Ingress of another class has the same host in this cluster, and its load balancer comes first.
+    /// Set if a route of another class or kind has the same host in this cluster, and its load balancer comes first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub split: Option<Split>,
 }
@@ -98,9 +109,12 @@ pub struct Route {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Split {
-    /// The name of the other Ingress.
+    /// The name of the other route.
     pub yields_to: String,
-    /// True if this Ingress has paths that the other one's load balancer lacks.
+    /// The kind of the other route. If absent, it is an Ingress.
+    #[serde(default, skip_serializing_if = "RouteType::is_ingress")]
+    pub kind: RouteType,
+    /// True if this route has paths that the other one's load balancer lacks.
     pub has_own_paths: bool,
 }
 
@@ -116,13 +130,23 @@ impl Split {
         let effect = if self.has_own_paths {
             "each with only its own paths".into()
         } else {
-            format!("and only that of {} is published", self.yields_to)
+            let first =
+                if self.kind == route.kind { self.yields_to.clone() } else { format!("the {}", self.kind) };
+            format!("and only that of {first} is published")
         };
-        format!(
-            "the Ingresses {} and {} share the host but have different load balancers, {effect}; give them one class \
-             and load balancer, or a host each",
-            self.yields_to, route.name
-        )
+        let (both, remedy) = if self.kind == route.kind {
+            let both = format!("the {} {} and {}", self.kind.plural(), self.yields_to, route.name);
+            (both, "give them one class and load balancer, or a host each".into())
+        } else {
+            let both = format!("the {} {} and the {} {}", self.kind, self.yields_to, route.kind, route.name);
+            (
+                both,
+                format!(
+                    "to move from one to the other, set {STANDBY} on the old one, and delete it after the TTL"
+                ),
+            )
+        };
+        format!("{both} share the host but have different load balancers, {effect}; {remedy}")
     }
 }
 
@@ -168,11 +192,17 @@ pub struct HealthCheck {
     /// True to probe port 80 instead, at an address where the configured port has never answered.
     #[serde(default, rename = "orPort80", skip_serializing_if = "std::ops::Not::not")]
     pub or_port_80: bool,
+    /// True if the TCP probe sends nothing, because the protocol at the port is not known.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub silent: bool,
+    /// True to send no probe at all.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub off: bool,
 }
 
 impl Default for HealthCheck {
     fn default() -> Self {
-        Self { path: None, port: 443, plain: false, or_port_80: false }
+        Self { path: None, port: 443, plain: false, or_port_80: false, silent: false, off: false }
     }
 }
 
@@ -189,10 +219,10 @@ impl HealthCheck {
     }
 }
 
-/// The state of the host's TLS Secret beside the Ingress.
+/// The state of the host's TLS Secret beside the route.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum KeyState {
-    /// TLS terminates elsewhere, or the Ingress brings its own Secret.
+    /// TLS terminates elsewhere, or the route brings its own Secret.
     NotNeeded,
     /// The Secret does not exist yet, and no attempt to write it has failed.
     #[default]
@@ -204,4 +234,17 @@ pub enum KeyState {
     Failed,
     /// The hub does not give this namespace the key.
     Withheld,
+}
+
+/// The reason of a condition that is false, and a message with the remedy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cause {
+    pub reason: String,
+    pub message: String,
+}
+
+impl Cause {
+    pub fn new(reason: &str, message: impl Into<String>) -> Self {
+        Self { reason: reason.into(), message: message.into() }
+    }
 }

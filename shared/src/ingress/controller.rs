@@ -65,7 +65,7 @@ const KNOWN: [Known; 6] = [
 ];
 
 /// What the controller of the class `name` needs to serve such an entry, given the cluster's IngressClasses.
-pub(super) fn need(classes: &[&IngressClass], name: Option<&str>) -> Need {
+pub(crate) fn need(classes: &[&IngressClass], name: Option<&str>) -> Need {
     let is_chosen = |class: &&&IngressClass| match name {
         Some(name) => class.name_any() == name,
         None => is_default(class),
@@ -79,7 +79,7 @@ pub(super) fn need(classes: &[&IngressClass], name: Option<&str>) -> Need {
     known.map_or(Need::Nothing, |known| (known.need)())
 }
 
-pub(super) fn cloud_classes(classes: &[&IngressClass]) -> BTreeSet<String> {
+pub(crate) fn cloud_classes(classes: &[&IngressClass]) -> BTreeSet<String> {
     let clouds =
         classes.iter().filter(|class| controller(class).is_some_and(|it| CLOUD_CONTROLLERS.contains(&it)));
     let names = clouds.flat_map(|class| [Some(class.name_any()), is_default(class).then(|| NO_CLASS.into())]);

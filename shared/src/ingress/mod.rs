@@ -1,27 +1,27 @@
-//! All that is particular to Ingresses. The webhook and the sync loop reach it only through [`RouteKind`].
+//! All that is particular to Ingresses.
 
 mod altered;
 mod companion;
-mod controller;
+pub(crate) mod controller;
 pub mod mutation;
 
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::networking::v1;
-use kube::{Resource, api::ObjectMeta};
+use kube::{Api, Client, Resource, ResourceExt, api::ObjectMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::mutation::patch;
 use crate::{
     host_naming::{Host, Zone},
-    protocol::Assignment,
-    route::MAX_ADDRESSES,
+    kubernetes::client,
     route_kind::{
-        Mutation, Refusal, RouteKind,
-        companion::{Companion, Found, Need},
+        self, Mutation, Refusal, RouteKind,
+        companion::{Companion, Found},
+        patch::operation,
     },
-    scope::Scope,
+    route_type::RouteType,
+    scope::{NO_CLASS, Scope},
 };
 
 /// The fields of an Ingress that fleetgate reads. It is only ever patched, so the fields omitted here are not lost.
@@ -45,13 +45,13 @@ struct Spec {
 }
 
 impl RouteKind for Ingress {
-    type Class = v1::IngressClass;
+    fn api(client: &Client, _: RouteType, namespace: Option<&str>) -> Api<Self> {
+        client::api_in(client, namespace)
+    }
 
-    const PLURAL: &str = "Ingresses";
-    const WITHOUT_CLASSES: &str = "The account may not list and watch ingressclasses, so a host gets no TLS from a \
-                                   controller that ignores a tls entry without hosts";
-    const UNKNOWN_CONTROLLER: &str = "its tls entry has no hosts, and whether its controller serves that is not known, \
-                                  since the account may not list ingressclasses; give it that right, and run this again";
+    fn route_type(&self) -> RouteType {
+        RouteType::Ingress
+    }
 
     fn mutate(&self, scope: &Scope) -> Result<Mutation<Self>, Refusal> {
         mutation::mutate(scope, self)
@@ -62,7 +62,12 @@ impl RouteKind for Ingress {
     }
 
     fn patch_to(&self, mutated: &Self) -> json_patch::Patch {
-        patch::between(self, mutated)
+        let operations = [
+            operation(["metadata", "annotations"], self.annotations(), mutated.annotations()),
+            operation(["spec", "rules"], &self.spec.rules, &mutated.spec.rules),
+            operation(["spec", "tls"], &self.spec.tls, &mutated.spec.tls),
+        ];
+        json_patch::Patch(operations.into_iter().flatten().collect())
     }
 
     fn names(&self) -> BTreeSet<&str> {
@@ -73,7 +78,7 @@ impl RouteKind for Ingress {
         self.spec.rules.iter().map(rule_host).filter(|host| !host.is_empty())
     }
 
-    fn backends(&self, host: &str) -> Vec<Option<&str>> {
+    fn backends(&self, host: &str) -> Vec<Option<String>> {
         let rules = self.spec.rules.iter().filter(|rule| rule_host(rule) == host);
         let mut backends: Vec<&Value> = rules.flat_map(rule_paths).map(|path| &path["backend"]).collect();
         // Beside paths, a default backend is usually an error page, which says nothing about the application.
@@ -82,7 +87,15 @@ impl RouteKind for Ingress {
         }
         let services = backends.into_iter().map(|backend| &backend["service"]);
         // With this port, the name is that of an action of the ALB controller.
-        services.map(|it| it["name"].as_str().filter(|_| it["port"]["name"] != "use-annotation")).collect()
+        let names = services.map(|it| it["name"].as_str().filter(|_| it["port"]["name"] != "use-annotation"));
+        let namespace = self.namespace().unwrap_or_default();
+        names.map(|name| Some(format!("{namespace}/{}", name?))).collect()
+    }
+
+    fn balancer(&self, scope: &Scope) -> String {
+        let class = self.class().unwrap_or(NO_CLASS);
+        // A cloud may make a load balancer for each Ingress.
+        if scope.is_cloud_class(class) { format!("{class} {}", self.name_any()) } else { class.into() }
     }
 
     fn class(&self) -> Option<&str> {
@@ -113,41 +126,27 @@ impl RouteKind for Ingress {
     fn addresses(&self) -> Vec<String> {
         let balancers =
             self.status.load_balancer.iter().flat_map(|balancer| balancer.ingress.iter().flatten());
-        // Some clouds give both an IP and a hostname. Prefer the IP, which needs no DNS look-up.
-        let addresses: BTreeSet<&String> =
-            balancers.filter_map(|balancer| balancer.ip.as_ref().or(balancer.hostname.as_ref())).collect();
-        addresses.into_iter().take(MAX_ADDRESSES).cloned().collect()
-    }
-
-    fn probe_spec() -> Value {
-        // The most ordinary shape, since policies often forbid a default backend or a rule without a host.
-        let backend = json!({"service": {"name": "probe", "port": {"number": 80}}});
-        let paths = json!([{"path": "/", "pathType": "Prefix", "backend": backend}]);
-        json!({"rules": [{"host": "fleetgate-probe.invalid", "http": {"paths": paths}}]})
-    }
-
-    fn admission_policy(assignment: &Assignment) -> Value {
-        mutation::policy::spec(assignment)
+        route_kind::balancer_addresses(balancers.map(|it| (&it.ip, &it.hostname)))
     }
 
     fn companion(&self, zone: &Zone, host: &Host) -> Option<Companion> {
         companion::of(zone, self, host)
     }
 
-    fn read_companion(&self) -> Found {
-        companion::read(self)
-    }
-
-    fn companion_need(classes: &[&v1::IngressClass], class: Option<&str>) -> Need {
-        controller::need(classes, class)
-    }
-
-    fn cloud_classes(classes: &[&v1::IngressClass]) -> BTreeSet<String> {
-        controller::cloud_classes(classes)
+    fn read_companion(&self) -> Option<Found> {
+        Some(companion::read(self))
     }
 }
 
 impl Ingress {
+    /// A `spec` that gets a host. A dry run with it tests the webhook.
+    pub(crate) fn probe_spec() -> Value {
+        // The most ordinary shape, since policies often forbid a default backend or a rule without a host.
+        let backend = json!({"service": {"name": "probe", "port": {"number": 80}}});
+        let paths = json!([{"path": "/", "pathType": "Prefix", "backend": backend}]);
+        json!({"rules": [{"host": "fleetgate-probe.invalid", "http": {"paths": paths}}]})
+    }
+
     /// The first TLS host whose certificate is not one of fleetgate's, with the name of its Secret.
     pub fn own_tls_host(&self, zone: &Zone) -> Option<(&str, Option<&str>)> {
         self.spec.tls.iter().find_map(|entry| {

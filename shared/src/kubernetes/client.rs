@@ -5,8 +5,9 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Config, Resource,
-    api::{DeleteParams, ObjectMeta, PatchParams, PostParams, Preconditions},
+    api::{ApiResource, DeleteParams, ObjectMeta, PatchParams, PostParams, Preconditions},
     client::ClientBuilder,
+    core::DynamicResourceScope,
 };
 use serde::de::DeserializeOwned;
 use tower::{BoxError, filter::FilterLayer, timeout::TimeoutLayer};
@@ -82,6 +83,23 @@ where
     Api::namespaced(client.clone(), object.namespace.as_deref().unwrap_or_default())
 }
 
+pub(crate) fn api_in<K>(client: &Client, namespace: Option<&str>) -> Api<K>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+{
+    namespace.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace))
+}
+
+pub(crate) fn dynamic_api<K>(client: &Client, resource: &ApiResource, namespace: Option<&str>) -> Api<K>
+where
+    K: Resource<Scope = DynamicResourceScope, DynamicType = ApiResource>,
+{
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, resource),
+        None => Api::all_with(client.clone(), resource),
+    }
+}
+
 /// Deletes the object only if its UID and resourceVersion are still those of `seen`. A 404 is not an error.
 pub async fn delete_unchanged<K>(api: &Api<K>, seen: &ObjectMeta) -> kube::Result<()>
 where
@@ -141,6 +159,11 @@ pub fn status_code(error: &kube::Error) -> Option<u16> {
 
 pub fn is_missing(error: &kube::Error) -> bool {
     status_code(error) == Some(404)
+}
+
+/// Whether the cluster lacks the kind, or the account the right.
+pub fn is_unavailable(error: &kube::Error) -> bool {
+    matches!(status_code(error), Some(403 | 404))
 }
 
 pub fn is_conflict(error: &kube::Error) -> bool {

@@ -5,15 +5,22 @@ use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::Time,
 };
-use kube::{Api, Client, Resource, ResourceExt, api::ObjectMeta};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ApiResource, ObjectMeta},
+};
 
 use super::client;
 use crate::digest;
 
 pub fn about<K: Resource<DynamicType = ()>>(object: &ObjectMeta) -> ObjectReference {
+    about_one_of(ApiResource::erase::<K>(&()), object)
+}
+
+pub(crate) fn about_one_of(resource: ApiResource, object: &ObjectMeta) -> ObjectReference {
     ObjectReference {
-        api_version: Some(K::api_version(&()).into()),
-        kind: Some(K::kind(&()).into()),
+        api_version: Some(resource.api_version),
+        kind: Some(resource.kind),
         name: object.name.clone(),
         namespace: object.namespace.clone(),
         uid: object.uid.clone(),

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use kube::ResourceExt;
-
 use super::{Refusal, RouteKind};
 use crate::{annotation::HEALTH_ENDPOINTS, steering::NoEndpoints};
 
@@ -59,9 +57,7 @@ impl Backends {
         if mode == Mode::Off || (mode == Mode::Any && services.contains(&None)) {
             return Self::default();
         }
-        let (namespace, names) =
-            (route.namespace().unwrap_or_default(), BTreeSet::from_iter(services.into_iter().flatten()));
-        let services = names.into_iter().map(|name| format!("{namespace}/{name}")).collect();
+        let services = BTreeSet::from_iter(services.into_iter().flatten()).into_iter().collect();
         Self { services, needs_all: mode == Mode::All }
     }
 

@@ -18,10 +18,12 @@ pub fn scope_of<'a>(scope: &'a Scope, route: &impl RouteKind) -> Cow<'a, Scope> 
         return Cow::Borrowed(scope);
     }
     let namespace = route.namespace().unwrap_or_default();
-    let chosen = route.annotation(HOST).map(|label| label.trim().to_ascii_lowercase());
+    let chosen = route.typed(HOST);
     let is_held = |isolated_in: Option<&str>| {
         // A route with an invalid annotation keeps the host that it has.
-        let host = scope.host_in(isolated_in, &namespace, &route.name_any(), chosen.as_deref()).ok();
+        let host = scope
+            .host_in(isolated_in, route.route_type(), &namespace, &route.name_any(), chosen.as_deref())
+            .ok();
         let host = host.or_else(|| route.current_host(&scope.zone));
         host.is_some_and(|host| held.contains(&host_mark(host.as_str())))
     };
@@ -45,5 +47,7 @@ pub fn scope_of<'a>(scope: &'a Scope, route: &impl RouteKind) -> Cow<'a, Scope> 
         coverage: scope.coverage.clone(),
         sameness: Sameness { cluster: cluster.clone(), rules, ..Sameness::default() },
         cloud_classes: scope.cloud_classes.clone(),
+        gateways: scope.gateways.clone(),
+        gateway_namespaces: scope.gateway_namespaces.clone(),
     })
 }

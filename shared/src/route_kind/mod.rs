@@ -1,39 +1,61 @@
 //! The trait through which the webhook and the sync loop handle a route, which is any object that asks for a
-//! host. Each kind of route is implemented in a folder beside this one, such as `ingress`.
+//! host. It is implemented beside this folder, in `ingress`, `gateway` and `service`.
 
+pub(crate) mod added;
 pub(crate) mod backends;
+pub(crate) mod cel;
 pub mod companion;
 pub mod held;
+pub(crate) mod intent;
 mod mutation;
+pub(crate) mod patch;
 pub mod steering;
 pub(crate) mod traffic;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt::Debug};
 
-use k8s_openapi::NamespaceResourceScope;
-use kube::{Resource, ResourceExt};
-use serde_json::Value;
+use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
+use serde::de::DeserializeOwned;
 
-use self::companion::{Companion, Found, Need};
+use self::companion::{Companion, Found};
 pub use self::mutation::{Claim, Mutation, Refusal};
 use crate::{
-    annotation::{COMPONENT, MANAGED_HOSTS},
+    annotation::{COMPONENT, HOST, MANAGED_HOSTS},
+    gateway::attachment::Attachment,
     host_naming::{Host, Zone},
-    kubernetes::watch::Watched,
-    protocol::Assignment,
+    kubernetes::{client, watch},
+    route::{HealthCheck, MAX_ADDRESSES},
+    route_type::RouteType,
     scope::Scope,
 };
 
-pub trait RouteKind: Watched + Resource<Scope = NamespaceResourceScope> + Sync {
-    /// The cluster-wide kind that says which controller serves a route.
-    type Class: Watched + Sync;
+/// Evaluates an expression with `K` as the [`RouteKind`] that reads objects of a [`RouteType`].
+#[macro_export]
+macro_rules! with_kind {
+    ($kind:expr, $K:ident => $body:expr) => {{
+        use $crate::route_type::RouteType as Type;
+        match $kind {
+            Type::Ingress => {
+                type $K = $crate::ingress::Ingress;
+                $body
+            }
+            Type::HTTPRoute | Type::GRPCRoute | Type::TLSRoute => {
+                type $K = $crate::gateway::route::GatewayRoute;
+                $body
+            }
+            Type::Service => {
+                type $K = $crate::service::Service;
+                $body
+            }
+        }
+    }};
+}
 
-    /// The kind's plural for messages, such as "Ingresses".
-    const PLURAL: &str;
-    /// The message that says what does not work while the account may not watch [`Self::Class`].
-    const WITHOUT_CLASSES: &str;
-    /// The message that a command prints for a route that may need a companion, when it cannot list the classes.
-    const UNKNOWN_CONTROLLER: &str;
+pub trait RouteKind: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static {
+    /// In one namespace, or across all.
+    fn api(client: &Client, kind: RouteType, namespace: Option<&str>) -> Api<Self>;
+
+    fn route_type(&self) -> RouteType;
 
     /// Gives the route its managed host, or takes back what was added if it is no longer managed.
     fn mutate(&self, scope: &Scope) -> Result<Mutation<Self>, Refusal>;
@@ -45,23 +67,20 @@ pub trait RouteKind: Watched + Resource<Scope = NamespaceResourceScope> + Sync {
     fn patch_to(&self, mutated: &Self) -> json_patch::Patch;
 
     /// Every host and wildcard that the route names, in a rule or for TLS.
-    fn names(&self) -> BTreeSet<&str>;
+    fn names(&self) -> BTreeSet<&str> {
+        self.rule_hosts().collect()
+    }
 
     /// The hosts and wildcards that the route has rules for.
     fn rule_hosts(&self) -> impl Iterator<Item = &str>;
 
-    /// The names of the Services that requests for `host` go to. `None` is a backend of another sort.
-    fn backends(&self, host: &str) -> Vec<Option<&str>>;
+    /// The Services that requests for `host` go to, as `namespace/name`. `None` is a backend that cannot be judged.
+    fn backends(&self, host: &str) -> Vec<Option<String>>;
 
-    /// The name of the route's [`Self::Class`].
-    fn class(&self) -> Option<&str>;
-
-    fn has_tls(&self) -> bool;
+    /// The same for two routes that are certain to have one load balancer.
+    fn balancer(&self, scope: &Scope) -> String;
 
     fn uses_secret(&self, name: &str) -> bool;
-
-    /// Why the route does not serve `host` with the Secret of that name, although it uses that Secret.
-    fn tls_problem(&self, host: &str) -> Option<String>;
 
     /// What the route's rules for `host` match, in a form that is only compared.
     fn paths_of(&self, host: &str) -> Vec<String>;
@@ -69,29 +88,70 @@ pub trait RouteKind: Watched + Resource<Scope = NamespaceResourceScope> + Sync {
     /// Whether the route takes requests for hosts that it does not name.
     fn matches_any_host(&self) -> bool;
 
-    /// The IP addresses and names of the route's load balancers, sorted.
-    fn addresses(&self) -> Vec<String>;
+    /// The IP addresses and names in the route's own status, sorted.
+    fn addresses(&self) -> Vec<String> {
+        Vec::new()
+    }
 
-    /// A `spec` that gets a host. A dry run with it tests the webhook.
-    fn probe_spec() -> Value;
+    /// The probe of a route without health annotations.
+    fn usual_check(&self) -> HealthCheck {
+        HealthCheck::default()
+    }
 
-    /// The `spec` of the MutatingAdmissionPolicy that keeps a route's host through an update while the hub is down.
-    fn admission_policy(assignment: &Assignment) -> Value;
+    /// The name of an Ingress's class.
+    fn class(&self) -> Option<&str> {
+        None
+    }
+
+    /// Whether the route itself holds TLS settings, which a missing Secret could spoil.
+    fn has_tls(&self) -> bool {
+        false
+    }
+
+    /// Why the route does not serve `host` with the Secret of that name, although it uses that Secret.
+    fn tls_problem(&self, _host: &str) -> Option<String> {
+        None
+    }
 
     /// The companion that some controllers would need to serve `host` with fleetgate's key.
-    fn companion(&self, zone: &Zone, host: &Host) -> Option<Companion>;
+    fn companion(&self, _zone: &Zone, _host: &Host) -> Option<Companion> {
+        None
+    }
 
     /// Reads an object that is one of our companions.
-    fn read_companion(&self) -> Found;
+    fn read_companion(&self) -> Option<Found> {
+        None
+    }
 
-    /// Whether the controller of `class` needs a companion, in a cluster with these `classes`.
-    fn companion_need(classes: &[&Self::Class], class: Option<&str>) -> Need;
+    /// How a route of Gateway API is attached to its parents.
+    fn attachment(&self, _scope: &Scope) -> Option<Attachment> {
+        None
+    }
 
-    /// Those of a cluster's `classes` that a cloud's load balancer serves, as in [`Scope::cloud_classes`].
-    fn cloud_classes(classes: &[&Self::Class]) -> BTreeSet<String>;
+    /// Whether the route has what fleetgate adds for the claim.
+    fn is_live(&self, _scope: &Scope, Claim { host, certificate, .. }: &Claim) -> bool {
+        self.has_rule_for(host.as_str()) && (!certificate || self.uses_secret(host.as_str()))
+    }
+
+    /// The host that a route already serves. It keeps that even if an invalid annotation got past the webhook.
+    fn current_claim(&self, scope: &Scope) -> Option<Claim> {
+        let host = self.current_host(&scope.zone)?;
+        let namespace = self.namespace()?;
+        let gives_host = |chosen: &Option<String>| {
+            scope.host(self.route_type(), &namespace, &self.name_any(), chosen.as_deref()).as_ref()
+                == Ok(&host)
+        };
+        let chosen = [None, self.typed(HOST), Some(host.label().into())].into_iter().find(gives_host)?;
+        Some(Claim { chosen, certificate: self.uses_secret(host.as_str()), host })
+    }
 
     fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations().get(key).map(String::as_str)
+    }
+
+    /// An annotation in which letter case and surrounding spaces do not matter.
+    fn typed(&self, key: &str) -> Option<String> {
+        self.annotation(key).map(|value| value.trim().to_ascii_lowercase())
     }
 
     fn is_terminating(&self) -> bool {
@@ -122,4 +182,21 @@ pub trait RouteKind: Watched + Resource<Scope = NamespaceResourceScope> + Sync {
     fn current_host(&self, zone: &Zone) -> Option<Host> {
         self.managed_hosts().filter(|name| self.has_rule_for(name)).find_map(|name| zone.host(name))
     }
+}
+
+/// Every route of the kind. A cluster may lack any kind but Ingresses, and so may an account's rights.
+pub async fn list<K: RouteKind>(client: &Client, kind: RouteType) -> kube::Result<Vec<K>> {
+    match watch::list(&K::api(client, kind, None), ListParams::default()).await {
+        Err(error) if !kind.is_ingress() && client::is_unavailable(&error) => Ok(Vec::new()),
+        listed => listed,
+    }
+}
+
+/// The addresses of a load-balancer status. Some clouds give both an IP and a hostname, and the IP needs no look-up.
+pub(crate) fn balancer_addresses<'a>(
+    entries: impl Iterator<Item = (&'a Option<String>, &'a Option<String>)>,
+) -> Vec<String> {
+    let addresses: BTreeSet<&String> =
+        entries.filter_map(|(ip, name)| ip.as_ref().or(name.as_ref())).collect();
+    addresses.into_iter().take(MAX_ADDRESSES).cloned().collect()
 }

@@ -16,7 +16,7 @@ pub enum Refusal {
         "the SamenessPolicy {policy} does not allow managed {kinds} of the namespace {namespace} in this cluster; \
          use a cluster that it selects, or set {MANAGED} to \"false\""
     )]
-    Denied { kinds: &'static str, namespace: String, policy: String },
+    Denied { kinds: String, namespace: String, policy: String },
 }
 
 impl Refusal {

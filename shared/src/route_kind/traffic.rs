@@ -12,16 +12,24 @@ use crate::{
 /// Parses the health annotations. Returns `None` if they amount to the default check.
 pub(crate) fn health_check(route: &impl RouteKind) -> Result<Option<HealthCheck>, Refusal> {
     let typed = |key: &str| route.annotation(key).map(str::trim);
-    let mut check = HealthCheck::default();
+    let mut check = route.usual_check();
     if let Some(port) = typed(HEALTH_PORT) {
         let port = port.parse().ok().filter(|port| *port > 0);
+        check.off = false;
         check.port =
             port.ok_or_else(|| Refusal::annotation(route, HEALTH_PORT, "use a number from 1 to 65535"))?;
     }
     check.plain = match typed(HEALTH_PROTOCOL).map(str::to_ascii_uppercase).as_deref() {
         None | Some("HTTPS") => false,
         Some("HTTP") => true,
-        Some(_) => return Err(Refusal::annotation(route, HEALTH_PROTOCOL, "use HTTPS or HTTP")),
+        Some("NONE") if check.silent => {
+            check.off = true;
+            false
+        }
+        Some(_) => {
+            let remedy = if check.silent { "use HTTPS, HTTP or none" } else { "use HTTPS or HTTP" };
+            return Err(Refusal::annotation(route, HEALTH_PROTOCOL, remedy));
+        }
     };
     check.path = typed(HEALTH_PATH).map(str::to_owned);
     if !check.is_valid() {
@@ -32,7 +40,7 @@ pub(crate) fn health_check(route: &impl RouteKind) -> Result<Option<HealthCheck>
         ));
     }
     // A load balancer that terminates TLS itself may have only an HTTP listener, so port 80 is tried too.
-    check.or_port_80 = typed(TLS).is_some() && typed(HEALTH_PORT).is_none();
+    check.or_port_80 = !check.silent && typed(TLS).is_some() && typed(HEALTH_PORT).is_none();
     Ok((check != HealthCheck::default()).then_some(check))
 }
 

@@ -2,24 +2,29 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
 use kube::{Client, api::ObjectMeta};
 
 use super::{
     Assignment, Update,
     admission_policy::{self, Part, Version},
-    adoption, companions, key_copies,
+    adoption, companions,
+    gateways::objects::{self, Wanted},
+    key_copies,
     observed_route::ObservedRoute,
     webhooks,
 };
 use crate::{
+    gateway::own::Holder,
     host_naming::Host,
     kubernetes::{
         client, event,
         table::{Change, Row},
     },
     protocol::KeyPair,
-    route_kind::RouteKind,
+    route_type::RouteType,
     webhook::{Configuration, Kind},
+    with_kind,
 };
 
 #[derive(Clone, Debug)]
@@ -30,10 +35,12 @@ pub(super) enum Action {
     RemovePolicy { part: Part, version: Version, seen: ObjectMeta },
     WriteKey { placement: String, key: Arc<KeyPair> },
     RemoveKey { placement: String, copy: ObjectMeta },
-    Adopt { path: String, route: ObjectMeta, has_failed: bool },
+    Adopt { kind: RouteType, path: String, route: ObjectMeta, has_failed: bool },
     WriteCompanion { path: String, source: ObjectMeta, host: Host },
     RemoveCompanion { path: String, seen: ObjectMeta },
-    Warn { route: ObjectMeta, reason: &'static str, message: String },
+    WriteListeners { holder: Holder, path: String, wanted: Box<Wanted> },
+    RemoveListeners { holder: Holder, path: String, seen: ObjectMeta },
+    Warn { kind: RouteType, route: ObjectMeta, reason: &'static str, message: String },
 }
 
 /// The object that an action writes. Only one action runs at a time for each subject.
@@ -47,7 +54,8 @@ pub(super) enum Subject {
     },
     Policy(Part),
     Key(String),
-    Route(String),
+    Route(RouteType, String),
+    Listeners(Holder, String),
     ManagedHost(String),
     Warning {
         uid: Option<String>,
@@ -102,20 +110,24 @@ impl Action {
             Self::WriteKey { placement, .. } | Self::RemoveKey { placement, .. } => {
                 Subject::Key(placement.clone())
             }
-            Self::Adopt { path, .. }
-            | Self::WriteCompanion { path, .. }
-            | Self::RemoveCompanion { path, .. } => Subject::Route(path.clone()),
+            Self::Adopt { kind, path, .. } => Subject::Route(*kind, path.clone()),
+            Self::WriteCompanion { path, .. } | Self::RemoveCompanion { path, .. } => {
+                Subject::Route(RouteType::Ingress, path.clone())
+            }
+            Self::WriteListeners { holder, path, .. } | Self::RemoveListeners { holder, path, .. } => {
+                Subject::Listeners(*holder, path.clone())
+            }
             Self::Warn { route, message, .. } => {
                 Subject::Warning { uid: route.uid.clone(), message: message.clone() }
             }
         }
     }
 
-    pub(super) async fn run<K: RouteKind>(
+    pub(super) async fn run(
         self,
         client: &Client,
         assignment: &Assignment,
-    ) -> Result<Option<Update<K>>, ActionError> {
+    ) -> Result<Option<Update>, ActionError> {
         Ok(Some(match self {
             Self::ApplyWebhook { wanted, seen } => {
                 let stored = webhooks::apply(client, assignment, &wanted, seen.as_ref()).await?;
@@ -128,7 +140,7 @@ impl Action {
                 Update::Webhook(kind, Change::Answered(Row::new(&seen, None)))
             }
             Self::WritePolicy { part, version, seen } => {
-                Update::Policy(admission_policy::write::<K>(client, assignment, part, version, seen).await?)
+                Update::Policy(admission_policy::write(client, assignment, part, version, seen).await?)
             }
             Self::RemovePolicy { part, version, seen } => {
                 Update::Policy(admission_policy::remove(client, part, version, &seen).await?)
@@ -140,19 +152,26 @@ impl Action {
                 key_copies::remove(client, &copy).await?;
                 Update::Key(Change::Answered(Row::new(&copy, None)))
             }
-            Self::Adopt { route, has_failed, .. } => Update::Route(Change::Answered(
-                adoption::adopt::<K>(client, assignment, &route, has_failed).await?,
-            )),
+            Self::Adopt { kind, route, has_failed, .. } => Update::answered(
+                kind,
+                with_kind!(kind, K => adoption::adopt::<K>(client, assignment, kind, &route, has_failed).boxed().await?),
+            ),
             Self::WriteCompanion { source, host, .. } => {
-                let stored = companions::write::<K>(client, assignment, &source, &host).await?;
-                Update::Route(Change::Answered(ObservedRoute::row(assignment, &stored)))
+                let stored = companions::write(client, assignment, &source, &host).await?;
+                Update::answered(RouteType::Ingress, ObservedRoute::row(assignment, &stored))
             }
             Self::RemoveCompanion { seen, .. } => {
-                companions::remove::<K>(client, &seen).await?;
-                Update::Route(Change::Answered(Row::new(&seen, None)))
+                companions::remove(client, &seen).await?;
+                Update::answered(RouteType::Ingress, Row::new(&seen, None))
             }
-            Self::Warn { route, reason, message } => {
-                event::warn(client, event::about::<K>(&route), reason, &message).await?;
+            Self::WriteListeners { holder, path, wanted } => {
+                Update::Gateways(objects::write(client, assignment, holder, &path, *wanted).boxed().await?)
+            }
+            Self::RemoveListeners { holder, seen, .. } => {
+                Update::Gateways(objects::remove(client, holder, &seen).await?)
+            }
+            Self::Warn { kind, route, reason, message } => {
+                event::warn(client, event::about_one_of(kind.resource(), &route), reason, &message).await?;
                 return Ok(None);
             }
         }))

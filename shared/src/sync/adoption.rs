@@ -11,6 +11,7 @@ use super::{ActionError, Assignment, managers, observed_route::ObservedRoute, we
 use crate::{
     kubernetes::{client, table::Row},
     route_kind::{Mutation, RouteKind},
+    route_type::RouteType,
     scope::Coverage,
 };
 
@@ -18,14 +19,15 @@ use crate::{
 pub(super) async fn adopt<K: RouteKind>(
     client: &Client,
     assignment: &Assignment,
+    kind: RouteType,
     seen: &ObjectMeta,
     has_failed: bool,
 ) -> Result<Row<Box<ObservedRoute>>, ActionError> {
-    let (api, scope) = (client::api_beside::<K>(client, seen), &assignment.scope);
+    let (api, scope) = (K::api(client, kind, seen.namespace.as_deref()), &assignment.scope);
     let name = seen.name.as_deref().unwrap_or_default();
     let is_patched_by_webhook = matches!(scope.coverage, Coverage::Workloads { .. });
     if has_failed && is_patched_by_webhook {
-        let rehearsal = receipt::patch::<K>(client, assignment, seen).await;
+        let rehearsal = receipt::patch::<K>(client, assignment, kind, seen).await;
         if ObservedRoute::of(assignment, &rehearsal.outcome?).is_some_and(|observed| observed.stale) {
             return Err(if rehearsal.was_mutated { ActionError::Undone } else { ActionError::Unmutated });
         }
@@ -48,13 +50,13 @@ pub(super) async fn adopt<K: RouteKind>(
 }
 
 /// Writes a mutation without the webhook, then hands the fields back to their former managers.
-/// `rules` and `tls` are atomic lists: if we kept them, the user's next server-side apply would conflict.
+/// The lists that fleetgate adds to are atomic: if we kept them, the user's next server-side apply would conflict.
 pub(super) async fn patch_directly<K: RouteKind>(
     client: &Client,
     route: &K,
     mutation: &Mutation<K>,
 ) -> kube::Result<K> {
-    let api = client::api_beside::<K>(client, route.meta());
+    let api = K::api(client, route.route_type(), route.meta().namespace.as_deref());
     let name = route.name_any();
     let mut patch = mutation.patch(route);
     patch.0.push(PatchOperation::Add(AddOperation {

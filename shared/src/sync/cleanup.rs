@@ -5,23 +5,30 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
 use super::{
-    Assignment, Failure, Progress, admission_policy, adoption, companions, host_status, key_copies, webhooks,
+    Assignment, Failure, Progress, admission_policy, adoption, companions, gateways, host_status, key_copies,
+    webhooks,
 };
 use crate::{
     api::ManagedHost,
+    gateway::own::Holder,
+    ingress::Ingress,
     kubernetes::{client, watch::PAGE_SIZE},
     ownership::{Component, HUB_LABEL},
     route_kind::RouteKind,
+    route_type::RouteType,
     webhook::Kind,
+    with_kind,
 };
 
 const AT_ONCE: usize = 8;
 /// How often a route is read again at once if it has changed since it was read, as its status may all the time.
 const REREADS: usize = 5;
 
-/// Removes the admission policy and the webhook first, so that they add nothing back, and the keys last, so that no
+/// `pushed` says whether that includes the hub's own webhook configurations. Run it in [`Progress::persist`].
+///
+/// It removes the admission policy and the webhook first, so that they add nothing back, and the keys last, so that no
 /// rule is left without its key.
-pub(super) async fn clean_up<K: RouteKind>(
+pub async fn clean_up(
     client: &Client,
     assignment: &Assignment,
     pushed: bool,
@@ -33,19 +40,24 @@ pub(super) async fn clean_up<K: RouteKind>(
     remove_webhooks(client, assignment, pushed)
         .await
         .map_err(Failure::to("remove the webhook configurations"))?;
-    remove_companions::<K>(client, assignment, progress)
+    remove_companions(client, assignment, progress)
         .await
-        .map_err(Failure::to(format!("remove the {} made for TLS", K::PLURAL)))?;
-    // The API server may call the webhook for a moment longer, so repeat until a pass finds nothing to strip.
-    let failed = Failure::to(format!("restore the {}", K::PLURAL));
-    loop {
-        let before = progress.count();
-        match strip_routes::<K>(client, assignment, progress).await.map_err(&failed)? {
-            0 => break,
-            _ if progress.count() == before => return Err(Failure::PutBack(K::PLURAL)),
-            _ => {}
+        .map_err(Failure::to("remove the Ingresses made for TLS"))?;
+    for kind in RouteType::ALL.into_iter().filter(|kind| *kind != RouteType::Service) {
+        // The API server may call the webhook for a moment longer, so repeat until a pass finds nothing to strip.
+        loop {
+            let before = progress.count();
+            let stripped = with_kind!(kind, K => strip_routes::<K>(client, assignment, kind, progress).await);
+            match stripped.map_err(Failure::to(format!("restore the {}", kind.plural())))? {
+                0 => break,
+                _ if progress.count() == before => return Err(Failure::PutBack(kind.plural())),
+                _ => {}
+            }
         }
     }
+    remove_listeners(client, assignment, progress)
+        .await
+        .map_err(Failure::to("remove the hosts' listeners"))?;
     remove_keys(client, assignment, progress).await.map_err(Failure::to("remove the TLS Secrets"))?;
     remove_managed_hosts(client, assignment, progress).await.map_err(Failure::to("remove the ManagedHosts"))
 }
@@ -68,13 +80,17 @@ pub async fn remove_webhooks(client: &Client, assignment: &Assignment, pushed: b
 async fn strip_routes<K: RouteKind>(
     client: &Client,
     assignment: &Assignment,
+    kind: RouteType,
     progress: &Progress,
 ) -> kube::Result<usize> {
-    let api: Api<K> = Api::all(client.clone());
+    let api = K::api(client, kind, None);
     let mut params = ListParams::default().limit(PAGE_SIZE);
     let (mut stripped, mut refusal) = (0, None);
     loop {
-        let page = api.list(&params).await?;
+        let page = match api.list(&params).await {
+            Err(error) if !kind.is_ingress() && client::is_unavailable(&error) => return Ok(0),
+            page => page?,
+        };
         let mut outcomes = stream::iter(page.items)
             .map(|route| strip(client, assignment, route, progress))
             .buffer_unordered(AT_ONCE);
@@ -117,23 +133,37 @@ async fn strip<K: RouteKind>(
                 return Ok(true);
             }
         }
-        route = client::api_beside::<K>(client, route.meta()).get(&route.name_any()).await?;
+        route = K::api(client, route.route_type(), route.meta().namespace.as_deref())
+            .get(&route.name_any())
+            .await?;
     }
 }
 
-async fn remove_companions<K: RouteKind>(
+async fn remove_companions(
     client: &Client,
     assignment: &Assignment,
     progress: &Progress,
 ) -> kube::Result<()> {
     let labelled = ListParams::default().labels(&assignment.hub.selector(Component::Companion));
-    let found = Api::<K>::all(client.clone()).list_metadata(&labelled).await?;
+    let found = Api::<Ingress>::all(client.clone()).list_metadata(&labelled).await?;
     stream::iter(found.into_iter().filter(|found| client::is_written_by_us(&found.metadata)))
         .map(Ok)
         .try_for_each_concurrent(AT_ONCE, |found| async move {
-            companions::remove::<K>(client, &found.metadata).await.map(|()| progress.note(&found.metadata))
+            companions::remove(client, &found.metadata).await.map(|()| progress.note(&found.metadata))
         })
         .await
+}
+
+async fn remove_listeners(client: &Client, assignment: &Assignment, progress: &Progress) -> kube::Result<()> {
+    for holder in Holder::BOTH {
+        stream::iter(gateways::objects::ours(client, assignment, holder).await?)
+            .map(Ok)
+            .try_for_each_concurrent(AT_ONCE, |seen| async move {
+                gateways::objects::remove(client, holder, &seen).await.map(|_| progress.note(&seen))
+            })
+            .await?;
+    }
+    Ok(())
 }
 
 async fn remove_keys(client: &Client, assignment: &Assignment, progress: &Progress) -> kube::Result<()> {

@@ -6,28 +6,37 @@ use std::{
 };
 
 use jiff::Timestamp;
+use kube::api::ObjectMeta;
 
 use super::{
     Assignment, Cluster,
     action::{Action, ActionError, Subject},
     custom_hosts,
     endpoints::Endpoints,
-    host_status,
+    gateways, host_status,
     observed_route::{Managed, ObservedRoute},
+    optional_kind,
     rules::Rules,
     split_hosts,
     write_failures::UNDONE,
 };
 use crate::{
+    ingress::controller,
     protocol::{Desired, Grant, Report, WebhookState},
     route::{KeyState, Route},
-    route_kind::{Claim, RouteKind},
+    route_kind::Claim,
+    route_type::RouteType,
     scope::Coverage,
 };
 
-pub(super) struct Diff<'a, K: RouteKind> {
+const WITHOUT_CLASSES: &str = "The account may not list and watch ingressclasses, so a host gets no TLS from a \
+                               controller that ignores a tls entry without hosts";
+
+pub(super) struct Diff<'a> {
+    /// The kinds whose routes are left as they are, with all that they may need.
+    pub(super) unread: &'a BTreeSet<RouteType>,
     pub(super) assignment: &'a Assignment,
-    pub(super) cluster: &'a Cluster<K>,
+    pub(super) cluster: &'a Cluster,
     pub(super) desired: &'a Desired,
     /// Why the last write failed, for each subject that still needs one.
     pub(super) errors: &'a HashMap<Subject, ActionError>,
@@ -48,11 +57,12 @@ pub(super) struct Findings {
     pub(super) policy_in_place: Option<String>,
     /// The Services that the routes depend on, as `namespace/name`.
     pub(super) backends: BTreeSet<String>,
+    pub(super) listeners: gateways::Needs,
     /// When the next copy of a key that the hub has not replaced yet expires, or becomes valid.
     pub(super) next_expiry: Option<Timestamp>,
 }
 
-impl<K: RouteKind> Diff<'_, K> {
+impl Diff<'_> {
     pub(super) fn findings(&self) -> Findings {
         let mut findings = Findings::default();
         self.check_own_webhooks(&mut findings);
@@ -68,18 +78,20 @@ impl<K: RouteKind> Diff<'_, K> {
             || (findings.webhook_in_place.is_some() && *self.probed != WebhookState::Pending);
 
         findings.report.holds_hub = self.cluster.holds_hub;
-        findings
-            .report
-            .features_off
-            .extend(self.cluster.classes.is_none().then(|| K::WITHOUT_CLASSES.into()));
+        findings.report.features_off.extend(self.cluster.classes.is_none().then(|| WITHOUT_CLASSES.into()));
         findings.report.features_off.extend(self.lacks_managed_hosts.then(|| host_status::OFF.into()));
         self.check_backends(&mut findings);
+        let routes = RouteType::ALL.map(|kind| (kind.plural(), &self.cluster.routes(kind).obstacle));
+        let obstacles = routes.into_iter().chain(self.cluster.gateways.obstacles());
+        let obstacles = obstacles.filter_map(|(plural, obstacle)| Some((plural, obstacle.as_ref()?)));
+        findings.report.features_off.extend(optional_kind::features_off(obstacles));
 
-        let rules = Rules::of(self.cluster.routes.values().map(Box::as_ref));
+        let rules =
+            Rules::of(self.cluster.all_routes(), self.cluster.gateways.tenants(&self.assignment.scope));
         let mut needed: HashSet<&str> = HashSet::new();
-        for (path, observed) in self.cluster.routes.iter() {
-            if let Some(refusal) = &observed.refusal {
-                findings.actions.push(warning(observed, "Invalid", refusal.clone()));
+        for observed in self.read_routes() {
+            if let Some((reason, message)) = &observed.complaint {
+                findings.actions.push(warning(observed, reason, message.clone()));
             }
             let waits = observed.new_in_class.as_ref().is_some_and(|class| unknown_clouds.contains(class));
             let ready = !waits
@@ -93,13 +105,10 @@ impl<K: RouteKind> Diff<'_, K> {
             let keyed = observed.managed().filter(|managed| managed.claim.certificate);
             needed.extend(keyed.map(|managed| managed.placement.as_str()));
             if observed.stale && ready && can_adopt {
-                let error = self.errors.get(&Subject::Route(path.into()));
+                let (kind, path) = (observed.kind, observed.path());
+                let error = self.errors.get(&Subject::Route(kind, path.clone()));
                 let has_failed = error.is_some();
-                findings.actions.push(Action::Adopt {
-                    path: path.into(),
-                    route: observed.seen.clone(),
-                    has_failed,
-                });
+                findings.actions.push(Action::Adopt { kind, path, route: observed.seen.clone(), has_failed });
                 if error == Some(&ActionError::Undone) {
                     findings.actions.push(warning(observed, "NotAdopted", UNDONE.into()));
                 }
@@ -113,11 +122,17 @@ impl<K: RouteKind> Diff<'_, K> {
             }
         }
         self.check_spare_companions(&mut findings);
-        split_hosts::check(self.cluster.routes.values().map(Box::as_ref), &mut findings);
+        self.check_listeners(&mut findings);
+        split_hosts::check(self.read_routes(), &mut findings);
         for (placement, copy) in self.cluster.keys.iter().filter(|(_, copy)| copy.is_ours) {
-            if !needed.contains(placement)
-                || matches!(self.desired.grants.get(placement), Some(Grant::Refused(_)))
-            {
+            let is_spare = match self.desired.grants.get(placement) {
+                Some(Grant::Refused(_)) => true,
+                _ if needed.contains(placement) => false,
+                // The hub still knows a route for it, which may be one that cannot be read.
+                Some(Grant::Granted(_)) => self.unread.is_empty(),
+                None => !self.has_unread_route_beside(&copy.seen),
+            };
+            if is_spare {
                 findings
                     .actions
                     .push(Action::RemoveKey { placement: placement.into(), copy: copy.seen.clone() });
@@ -127,10 +142,21 @@ impl<K: RouteKind> Diff<'_, K> {
         findings
     }
 
+    pub(super) fn read_routes(&self) -> impl Iterator<Item = &ObservedRoute> {
+        self.cluster.all_routes().filter(|observed| !self.unread.contains(&observed.kind))
+    }
+
+    fn has_unread_route_beside(&self, object: &ObjectMeta) -> bool {
+        let prefix = format!("{}/", object.namespace.as_deref().unwrap_or_default());
+        self.unread
+            .iter()
+            .any(|kind| self.cluster.routes(*kind).table.with_prefix(prefix.clone()).next().is_some())
+    }
+
     /// Reports the clouds' classes, and returns those that the hub's assignment does not have yet.
     fn check_cloud_classes(&self, findings: &mut Findings) -> BTreeSet<String> {
         let Some(classes) = &self.cluster.classes else { return BTreeSet::new() };
-        let mut clouds = K::cloud_classes(&classes.values().map(Arc::as_ref).collect::<Vec<&K::Class>>());
+        let mut clouds = controller::cloud_classes(&Vec::from_iter(classes.values().map(Arc::as_ref)));
         findings.report.cloud_classes = Some(clouds.clone());
         clouds.retain(|class| !self.assignment.scope.is_cloud_class(class));
         clouds
@@ -210,11 +236,12 @@ impl<K: RouteKind> Diff<'_, K> {
             self.check_companion(observed, managed, &mut route, findings);
         }
         self.endpoints.judge(&managed.backends, &mut route);
+        let may_move = self.check_attachment(observed, managed, verified, &mut route, findings);
         findings.report.routes.push(route);
-        is_granted && matches!(key, KeyState::Copied | KeyState::NotNeeded)
+        may_move && is_granted && matches!(key, KeyState::Copied | KeyState::NotNeeded)
     }
 }
 
 pub(super) fn warning(observed: &ObservedRoute, reason: &'static str, message: String) -> Action {
-    Action::Warn { route: observed.seen.clone(), reason, message }
+    Action::Warn { kind: observed.kind, route: observed.seen.clone(), reason, message }
 }

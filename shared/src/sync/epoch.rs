@@ -4,11 +4,10 @@ use super::diff::{Diff, Findings};
 use crate::{
     epoch::{ANNOTATION, Epoch},
     protocol::WebhookState,
-    route_kind::RouteKind,
     webhook::Kind,
 };
 
-impl<K: RouteKind> Diff<'_, K> {
+impl Diff<'_> {
     /// Reports the cluster's epoch, and drops every action if that is later than the hub's.
     pub(super) fn yield_to_later_epoch(&self, findings: &mut Findings) {
         findings.report.epoch = self.clusters_epoch();

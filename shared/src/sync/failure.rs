@@ -9,7 +9,7 @@ pub enum Failure {
     #[error("another cluster now answers at this address")]
     Replaced,
     #[error("cannot restore the {0}: something in the cluster keeps adding the hosts back")]
-    PutBack(&'static str),
+    PutBack(String),
 }
 
 impl Failure {

@@ -1,21 +1,35 @@
 //! Finds the problems that the sync loop would report for a cluster's hosts, for read-only commands.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use k8s_openapi::api::networking::v1::IngressClass;
+use kube::{Api, Client, api::ListParams};
 
-use super::{observed_route::ObservedRoute, rules::Rules, split_hosts};
+use super::{
+    gateways::{self, Cache},
+    observed_route::{Managed, ObservedRoute},
+    rules::Rules,
+    split_hosts::{self, Member, Yielding},
+};
 use crate::{
     host_naming::Host,
+    ingress::controller,
     kubernetes::{client, watch::list},
     ownership::HubId,
     protocol::Assignment,
-    route_kind::{Mutation, RouteKind, companion::Need},
+    route::Route,
+    route_kind::{self, Mutation, RouteKind, companion::Need},
+    route_type::RouteType,
     scope::Scope,
+    with_kind,
 };
+
+const UNKNOWN_CONTROLLER: &str = "its tls entry has no hosts, and whether its controller serves that is not known, since the \
+                                  account may not list ingressclasses; give it that right, and run this again";
 
 /// A problem with one host in the cluster. If `is_blocking`, it keeps the cluster out of the host's DNS answer.
 pub struct Obstacle {
+    pub kind: RouteType,
     /// The managed route, as `namespace/name`.
     pub route: String,
     pub host: Host,
@@ -24,61 +38,104 @@ pub struct Obstacle {
     pub is_blocking: bool,
 }
 
+impl Obstacle {
+    fn new(observed: &ObservedRoute, managed: &Managed, message: String, is_blocking: bool) -> Self {
+        Self {
+            kind: observed.kind,
+            route: observed.path(),
+            host: managed.claim.host.clone(),
+            message,
+            is_blocking,
+        }
+    }
+}
+
+/// Adds to a scope what the sync loop would report: the clouds' classes, and the Gateways that have opted in.
+pub async fn complete_scope(client: &Client, scope: &mut Scope) -> kube::Result<()> {
+    let (classes, gateways) = tokio::try_join!(classes(client), Cache::read(client))?;
+    scope.cloud_classes.extend(controller::cloud_classes(&Vec::from_iter(classes.iter().flatten())));
+    scope.gateways = gateways.opted_in(scope, |_| true);
+    Ok(())
+}
+
 /// `verified` has the verified custom hosts of each managed host.
-pub async fn inspect<K: RouteKind>(
+pub async fn inspect(
     client: &Client,
     scope: &Scope,
-    routes: &[K],
     verified: &BTreeMap<String, Vec<String>>,
 ) -> kube::Result<Vec<Obstacle>> {
-    let listed = classes::<K>(client).await?;
-    let classes: Vec<&K::Class> = listed.iter().flatten().collect();
-    // An empty hub id will do. It is used only to recognise companions, and those have opted out of management.
+    let (classes, gateways) = tokio::try_join!(classes(client), Cache::read(client))?;
+    // An empty hub id will do. It is used only to recognise our own objects, and those are in their hosts' namespaces.
     let assignment = Assignment { hub: HubId(String::new()), scope: scope.clone(), hub_marker: None };
-    let observed: Vec<_> = routes.iter().filter_map(|route| ObservedRoute::of(&assignment, route)).collect();
-    let rules = Rules::of(observed.iter().map(Box::as_ref));
+    let (mut stored, mut foreseen) = (Vec::new(), Vec::new());
+    for kind in RouteType::ALL {
+        with_kind!(kind, K => for route in route_kind::list::<K>(client, kind).await? {
+            stored.extend(ObservedRoute::of(&assignment, &route));
+            if let Ok(Mutation { route, claim: Some(_), .. }) = route.mutate(scope) {
+                foreseen.extend(ObservedRoute::of(&assignment, &route));
+            }
+        });
+    }
+    let rules = Rules::of(stored.iter().map(Box::as_ref), gateways.tenants(scope));
+    let hosts =
+        Vec::from_iter(foreseen.iter().filter_map(|observed| Some((&**observed, observed.wanted.as_ref()?))));
 
     let mut obstacles = Vec::new();
-    for route in routes.iter().filter(|route| !route.is_terminating()) {
-        let Ok(Mutation { route, claim: Some(claim), .. }) = route.mutate(scope) else { continue };
-        let (namespace, host) = (route.namespace().unwrap_or_default(), claim.host.as_str());
-        let foreign = rules.foreign(&namespace, host, verified.get(host).into_iter().flatten());
-        let mut found: Vec<(String, bool)> =
-            foreign.iter().map(|rule| (rule.to_string(), !rule.is_wildcard())).collect();
-        found.extend(route.tls_problem(host).filter(|_| claim.certificate).map(|problem| (problem, true)));
-        if let Some(companion) = route.companion(&scope.zone, &claim.host).filter(|_| claim.certificate) {
-            match K::companion_need(&classes, companion.wanted.class.as_deref()) {
+    for (observed, managed) in &hosts {
+        let host = managed.claim.host.as_str();
+        let foreign = rules.foreign(observed.namespace(), host, verified.get(host).into_iter().flatten());
+        let mut found = Vec::from_iter(foreign.iter().map(|rule| (rule.to_string(), !rule.is_wildcard())));
+        found.extend(managed.route.tls_problem.clone().map(|problem| (problem, true)));
+        if let Some(companion) = &managed.companion {
+            match controller::need(&Vec::from_iter(classes.iter().flatten()), companion.class.as_deref()) {
                 Need::Impossible(cause) => found.push((cause, true)),
-                _ if listed.is_none() => found.push((K::UNKNOWN_CONTROLLER.into(), false)),
+                _ if classes.is_none() => found.push((UNKNOWN_CONTROLLER.into(), false)),
                 _ => {}
             }
         }
-        obstacles.extend(found.into_iter().map(|(message, is_blocking)| Obstacle {
-            route: format!("{namespace}/{}", route.name_any()),
-            host: claim.host.clone(),
-            message,
-            is_blocking,
+        obstacles.extend(
+            found.into_iter().map(|(message, blocks)| Obstacle::new(observed, managed, message, blocks)),
+        );
+    }
+    for route in &stored {
+        // One host stands for all, since the route and the remedy are the same.
+        let mut others = hosts.iter().filter(|(observed, _)| observed.namespace() != route.namespace());
+        obstacles.extend(route.attachment.as_ref().and(others.next()).and_then(|(observed, managed)| {
+            Some(Obstacle::new(
+                observed,
+                managed,
+                gateways::shadows(&gateways, route, &managed.claim.host)?,
+                false,
+            ))
         }));
     }
-    let apart = split_hosts::find(observed.iter().map(Box::as_ref)).into_iter().filter(|it| it.is_apart);
-    obstacles.extend(apart.map(|split_hosts::Yielding { managed, split, .. }| Obstacle {
-        route: format!("{}/{}", managed.route.namespace, managed.route.name),
-        host: managed.claim.host.clone(),
-        message: split.explain(&managed.route),
-        is_blocking: split.has_own_paths,
-    }));
+    obstacles.extend(splits(&stored, &gateways));
     Ok(obstacles)
 }
 
-/// The classes that the sync loop would report as a cloud's.
-pub async fn cloud_classes<K: RouteKind>(client: &Client) -> kube::Result<BTreeSet<String>> {
-    let listed = classes::<K>(client).await?;
-    Ok(K::cloud_classes(&listed.iter().flatten().collect::<Vec<&K::Class>>()))
+fn splits(stored: &[Box<ObservedRoute>], gateways: &Cache) -> Vec<Obstacle> {
+    let with_addresses = |observed: &ObservedRoute, managed: &Managed| {
+        let serving = observed.attachment.as_ref().and_then(|attachment| attachment.serving.as_ref());
+        let addresses =
+            serving.map_or_else(|| managed.route.addresses.clone(), |(path, _)| gateways.addresses(path));
+        Route { addresses, ..managed.route.clone() }
+    };
+    let hosts =
+        stored.iter().flat_map(|observed| observed.managed().map(move |managed| (&**observed, managed)));
+    let hosts = Vec::from_iter(
+        hosts.map(|(observed, managed)| (observed, managed, with_addresses(observed, managed))),
+    );
+    let members = hosts.iter().map(|(observed, managed, route)| Member { observed, managed, route });
+    let apart = split_hosts::find(members).into_iter().filter(|it| it.is_apart);
+    let obstacle = |Yielding { member, split, .. }: Yielding<'_>| {
+        Obstacle::new(member.observed, member.managed, split.explain(member.route), split.has_own_paths)
+    };
+    apart.map(obstacle).collect()
 }
 
 /// `None` if the account may not list them.
-async fn classes<K: RouteKind>(client: &Client) -> kube::Result<Option<Vec<K::Class>>> {
-    match list(&Api::<K::Class>::all_with(client.clone(), &()), ListParams::default()).await {
+async fn classes(client: &Client) -> kube::Result<Option<Vec<IngressClass>>> {
+    match list(&Api::<IngressClass>::all(client.clone()), ListParams::default()).await {
         Err(error) if client::status_code(&error) == Some(403) => Ok(None),
         listed => listed.map(Some),
     }

@@ -1,6 +1,4 @@
 //! The sync loop of one cluster. It watches the cluster, sends the hub a [`Report`], and applies the [`Desired`] state.
-//!
-//! Only this file names a kind of route. The rest is generic over [`RouteKind`].
 
 mod action;
 mod admission_policy;
@@ -13,12 +11,14 @@ mod diff;
 mod endpoints;
 mod epoch;
 mod failure;
+mod gateways;
 mod host_status;
 mod inspection;
 mod key_copies;
 mod managers;
 mod observed_route;
 mod optional;
+mod optional_kind;
 mod progress;
 mod route_watch;
 mod rules;
@@ -49,18 +49,17 @@ use self::{
 };
 pub use self::{
     admission_policy::policy_owner,
-    cleanup::remove_webhooks,
+    cleanup::{clean_up, remove_webhooks},
     failure::Failure,
-    inspection::{Obstacle, cloud_classes, inspect},
+    inspection::{Obstacle, complete_scope, inspect},
     progress::Progress,
     webhooks::receipt::receipts,
     write_failures::CountFailure,
 };
 use crate::{
-    ingress::Ingress,
-    kubernetes::{client, table::Table, watch::publish},
+    kubernetes::{client, watch::publish},
     protocol::{Assignment, Desired, Report, WebhookState},
-    route_kind::RouteKind,
+    route_type::RouteType,
     scheduling::Debouncer,
 };
 
@@ -101,26 +100,15 @@ pub fn run<'a>(
     count_failure: CountFailure<'a>,
 ) -> BoxFuture<'a, Failure> {
     // Boxed, so that the hub and the agent share one compiled copy.
-    follow_assignments::<Ingress>(client, desired, report, count_failure).boxed()
-}
-
-/// Removes from the cluster everything that the hub put there. `pushed` says whether that includes its own webhook
-/// configurations. Run it in [`Progress::persist`].
-pub async fn clean_up(
-    client: &Client,
-    assignment: &Assignment,
-    pushed: bool,
-    progress: &Progress,
-) -> Result<(), Failure> {
-    cleanup::clean_up::<Ingress>(client, assignment, pushed, progress).await
+    follow_assignments(client, desired, report, count_failure).boxed()
 }
 
 /// Checks that a route written to the cluster now would get a host. The error says why not.
 pub async fn dry_run(client: &Client, assignment: &Assignment) -> Result<(), String> {
-    probe::dry_run::<Ingress>(client, assignment).await
+    probe::dry_run(client, assignment).await
 }
 
-async fn follow_assignments<K: RouteKind>(
+async fn follow_assignments(
     client: &Client,
     mut desired: watch::Receiver<Desired>,
     report: &watch::Sender<Option<Report>>,
@@ -132,7 +120,7 @@ async fn follow_assignments<K: RouteKind>(
         match assignment {
             Some(assignment) => {
                 if let Some(failure) =
-                    watch_cluster::<K>(client, &assignment, &mut desired, report, count_failure).await
+                    watch_cluster(client, &assignment, &mut desired, report, count_failure).await
                 {
                     return failure;
                 }
@@ -147,23 +135,25 @@ async fn follow_assignments<K: RouteKind>(
 }
 
 /// Keeps the cluster's watches and cache for as long as they fit the assignment, and then returns `None`.
-async fn watch_cluster<K: RouteKind>(
+async fn watch_cluster(
     client: &Client,
     first: &Arc<Assignment>,
     desired: &mut watch::Receiver<Desired>,
     report: &watch::Sender<Option<Report>>,
     count_failure: CountFailure<'_>,
 ) -> Option<Failure> {
-    let mut cluster = match Cluster::<K>::start(client, first).await {
+    let mut cluster = match Cluster::start(client, first).await {
         Ok(cluster) => cluster,
         Err(failure) => return Some(failure),
     };
-    let (mut others, mut routes) = (updates::<K>(client, first), RouteWatch::start(client, first));
     let mut optional =
-        OptionalWatches::start::<K>(client, first, desired.clone(), report.subscribe(), count_failure);
+        OptionalWatches::start(client, first, desired.clone(), report.subscribe(), count_failure);
+    let mut others = updates(client, first, &optional.served);
+    let mut routes = RouteType::ALL.map(|kind| RouteWatch::start(client, first, kind, &optional.served));
     let mut assignment = Arc::clone(first);
     loop {
-        let updates = stream::select(&mut others, &mut routes.updates);
+        let updates =
+            stream::select(&mut others, stream::select_all(routes.iter_mut().map(|it| &mut it.updates)));
         let watched = Watched { cluster: &mut cluster, updates, optional: &mut optional };
         let ended = serve(client, &assignment, watched, desired, report, count_failure).await;
         if ended.is_some() {
@@ -175,42 +165,43 @@ async fn watch_cluster<K: RouteKind>(
             .assignment
             .clone()
             .filter(|next| route_watch::only_routes_differ(first, next))?;
-        if !routes.reassign(&assignment) {
-            (routes, cluster.routes) = (RouteWatch::start(client, &assignment), Table::default());
+        for watch in routes.iter_mut().filter(|watch| !watch.reassign(&assignment)) {
+            *watch = RouteWatch::start(client, &assignment, watch.kind, &optional.served);
+            cluster.forget_routes(watch.kind);
         }
     }
 }
 
 /// What outlasts a change of the assignment.
-struct Watched<'a, 'client, K: RouteKind, S> {
-    cluster: &'a mut Cluster<K>,
+struct Watched<'a, 'client, S> {
+    cluster: &'a mut Cluster,
     updates: S,
     optional: &'a mut OptionalWatches<'client>,
 }
 
 /// Syncs the cluster under one assignment, and returns `None` when the assignment changes.
-async fn serve<K: RouteKind>(
+async fn serve(
     client: &Client,
     assignment: &Arc<Assignment>,
-    watched: Watched<'_, '_, K, impl Stream<Item = Result<Update<K>, Failure>> + Unpin>,
+    watched: Watched<'_, '_, impl Stream<Item = Result<Update, Failure>> + Unpin>,
     desired: &mut watch::Receiver<Desired>,
     report: &watch::Sender<Option<Report>>,
     count_failure: CountFailure<'_>,
 ) -> Option<Failure> {
     let (in_place, in_place_seen) = watch::channel(None);
     let (probe_result, mut probed) = watch::channel(WebhookState::Pending);
-    let check = || probe::dry_run::<K>(client, assignment);
+    let check = || probe::dry_run(client, assignment);
     let mut probing = pin!(probe::run(check, probe::INTERVAL, in_place_seen, probe_result));
     let (policy_in_place, in_place_seen) = watch::channel(None);
     let (probe_result, mut policy_probed) = watch::channel(WebhookState::Pending);
-    let check = || admission_policy::dry_run::<K>(client, assignment);
+    let check = || admission_policy::dry_run(client, assignment);
     let mut probing_policy =
         pin!(probe::run(check, admission_policy::PROBE_INTERVAL, in_place_seen, probe_result));
     let Watched { cluster, updates, optional } = watched;
-    let OptionalWatches { backends, endpoints, trouble, running } = optional;
+    let OptionalWatches { backends, endpoints, trouble, running, .. } = optional;
     let mut updates = updates.ready_chunks(MAX_BATCH);
     let (writes, (sender, mut finished)) = (Writes::default(), mpsc::unbounded());
-    let mut writing = pin!(writes.run::<K>(client, assignment, sender, count_failure));
+    let mut writing = pin!(writes.run(client, assignment, sender, count_failure));
     let (mut errors, mut debouncer, mut is_stale) = (HashMap::new(), Debouncer::default(), true);
     let mut next_expiry: Option<Timestamp> = None;
     loop {
@@ -234,7 +225,9 @@ async fn serve<K: RouteKind>(
                 if cluster.is_listed() {
                     let (cluster, policy_probed) = (&*cluster, &*policy_probed.borrow_and_update());
                     let trouble = trouble.borrow_and_update();
+                    let (gateways, unread) = gateways::compare(cluster, &assignment.scope);
                     let findings = Diff {
+                        unread: &unread,
                         assignment,
                         cluster,
                         desired: &desired,
@@ -251,7 +244,7 @@ async fn serve<K: RouteKind>(
                     publish(&in_place, findings.webhook_in_place);
                     writes.want(findings.actions, &mut errors);
                     let write_failure = writes.failures.lasting().or_else(|| trouble.write_failure.clone());
-                    publish(report, Some(Report { write_failure, ..findings.report }));
+                    publish(report, Some(Report { write_failure, gateways, unread, ..findings.report }));
                     next_expiry = findings.next_expiry;
                 }
                 debouncer.pause(PAUSE_PER_DIFF * started.elapsed());

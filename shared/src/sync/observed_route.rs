@@ -4,13 +4,14 @@ use kube::{ResourceExt, api::ObjectMeta};
 
 use super::{Assignment, split_hosts::Share};
 use crate::{
-    annotation::HOST,
+    gateway::attachment::Attachment,
     host_naming::Host,
     kubernetes::{client, table::Row},
     ownership::Component,
     protocol::placement,
     route::{HealthCheck, KeyState, Route},
-    route_kind::{Claim, Refusal, RouteKind, backends::Backends, companion, held, steering, traffic},
+    route_kind::{Claim, Refusal, RouteKind, backends::Backends, companion, held, intent, steering, traffic},
+    route_type::RouteType,
     scope::{Coverage, NO_CLASS, Scope},
 };
 
@@ -19,6 +20,7 @@ pub(super) const NEXT_SUFFIX: &str = "-next";
 
 #[derive(Debug)]
 pub(super) struct ObservedRoute {
+    pub(super) kind: RouteType,
     pub(super) seen: ObjectMeta,
     /// The host that the route asks for.
     pub(super) wanted: Option<Managed>,
@@ -29,13 +31,14 @@ pub(super) struct ObservedRoute {
     pub(super) stale: bool,
     /// The route's class, if it is waiting for its first host.
     pub(super) new_in_class: Option<String>,
-    /// Why the webhook would have refused the route.
-    pub(super) refusal: Option<String>,
+    /// The reason and message of an Event: why the webhook would have refused the route, or left it without a host.
+    pub(super) complaint: Option<(&'static str, String)>,
     /// The hosts of all its rules. Unmanaged routes have this too, since any route may name another namespace's host.
     pub(super) rule_hosts: Vec<String>,
     pub(super) matches_any_host: bool,
     /// Set if this is a companion of ours.
     pub(super) companion: Option<companion::Found>,
+    pub(super) attachment: Option<Box<Attachment>>,
 }
 
 #[derive(Debug)]
@@ -54,16 +57,25 @@ impl ObservedRoute {
         let scope = &*held::scope_of(&assignment.scope, object);
         let is_companion = assignment.hub.owns_component(Component::Companion, object.meta())
             && client::is_written_by_us(object.meta());
-        let companion = is_companion.then(|| object.read_companion());
-        let (claim, stale, refusal) = match object.mutate(scope) {
+        let companion = is_companion.then(|| object.read_companion()).flatten();
+        let kind = object.route_type();
+        let (claim, stale, complaint) = match object.mutate(scope) {
             _ if object.is_terminating() || companion.is_some() => (None, false, None),
-            Ok(mutation) => (mutation.claim.clone(), !mutation.patch(object).is_empty(), None),
-            Err(refusal @ Refusal::Denied { .. }) => (None, false, Some(refusal.to_string())),
-            Err(refusal) => (current_claim(scope, object), false, Some(refusal.to_string())),
+            Ok(mutation) => {
+                let is_left_alone = !kind.is_ingress() && mutation.claim.is_none() && intent::opts_in(object);
+                let cause = mutation.warnings.first().filter(|_| is_left_alone);
+                (
+                    mutation.claim.clone(),
+                    !mutation.patch(object).is_empty(),
+                    cause.map(|it| ("NotManaged", it.clone())),
+                )
+            }
+            Err(refusal @ Refusal::Denied { .. }) => (None, false, Some(("Invalid", refusal.to_string()))),
+            Err(refusal) => (object.current_claim(scope), false, Some(("Invalid", refusal.to_string()))),
         };
         let former = claim
             .as_ref()
-            .and_then(|claim| current_claim(scope, object).filter(|former| former.host != claim.host));
+            .and_then(|claim| object.current_claim(scope).filter(|former| former.host != claim.host));
         let claimed: Vec<&str> = claim.iter().chain(&former).map(|claim| claim.host.as_str()).collect();
         let mut others = if companion.is_some() { Vec::new() } else { mentions(scope, object, &claimed) };
         let mut wanted = claim.map(|claim| Managed::new(scope, object, claim));
@@ -72,30 +84,45 @@ impl ObservedRoute {
             wanted.route.uid.push_str(NEXT_SUFFIX);
             others.push(Managed::new(scope, object, former));
         }
-        let is_new = stale && object.current_host(&scope.zone).is_none();
+        let is_new = kind.is_ingress() && stale && object.current_host(&scope.zone).is_none();
         let new_in_class = is_new.then(|| object.class().unwrap_or(NO_CLASS).into());
         let seen = client::identity(object.meta());
         let rule_hosts: Vec<String> = object.rule_hosts().map(Into::into).collect();
-        (wanted.is_some() || stale || refusal.is_some() || !rule_hosts.is_empty() || companion.is_some())
-            .then(|| {
-                let matches_any_host = object.matches_any_host();
-                Box::new(Self {
-                    seen,
-                    wanted,
-                    others,
-                    stale,
-                    new_in_class,
-                    refusal,
-                    rule_hosts,
-                    matches_any_host,
-                    companion,
-                })
+        let attachment = object.attachment(scope).map(Box::new);
+        let is_of_interest = complaint.is_some() || companion.is_some() || attachment.is_some();
+        (wanted.is_some() || stale || !rule_hosts.is_empty() || is_of_interest).then(|| {
+            let matches_any_host = object.matches_any_host();
+            Box::new(Self {
+                kind,
+                seen,
+                wanted,
+                others,
+                stale,
+                new_in_class,
+                complaint,
+                attachment,
+                rule_hosts,
+                matches_any_host,
+                companion,
             })
+        })
     }
 
     /// [`Self::of`], as a row for the sync loop's cache.
     pub(super) fn row(assignment: &Assignment, object: &impl RouteKind) -> Row<Box<Self>> {
         Row::new(object.meta(), Self::of(assignment, object))
+    }
+
+    pub(super) fn namespace(&self) -> &str {
+        self.seen.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.seen.name.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn path(&self) -> String {
+        format!("{}/{}", self.namespace(), self.name())
     }
 
     pub(super) fn managed(&self) -> impl Iterator<Item = &Managed> {
@@ -112,7 +139,7 @@ impl Managed {
             .flatten()
             .map(|it| it.wanted);
         let backends = Backends::of(object, claim.host.as_str());
-        let share = Share::of(scope, object, &claim);
+        let share = Some(Share::of(scope, object, &claim));
         Self { placement: placement(&route.namespace, &claim.host), route, backends, claim, companion, share }
     }
 
@@ -133,12 +160,12 @@ fn mentions(scope: &Scope, object: &impl RouteKind, claimed: &[&str]) -> Vec<Man
         .names()
         .into_iter()
         .filter(|name| scope.zone.contains(name) && !claimed.contains(name) && object.has_rule_for(name));
-    let choosable = ruled
-        .filter_map(|name| scope.zone.host(name))
-        .filter(|host| scope.host_in(None, "", "", Some(host.label())).is_ok());
+    let choosable =
+        ruled.filter_map(|name| scope.zone.host(name)).filter(|host| scope.chosen_host(host.label()).is_ok());
     let mention = |(number, host): (usize, Host)| {
         let chosen = Some(host.label().to_owned());
         let route = Route {
+            kind: object.route_type(),
             namespace: namespace.clone(),
             name: name.clone(),
             uid: format!("{}-{number}", object.uid().unwrap_or_default()),
@@ -159,39 +186,33 @@ fn mentions(scope: &Scope, object: &impl RouteKind, claimed: &[&str]) -> Vec<Man
     choosable.enumerate().map(mention).collect()
 }
 
-/// The host that a route already serves. The route keeps it even if an invalid annotation got past the webhook.
-fn current_claim(scope: &Scope, object: &impl RouteKind) -> Option<Claim> {
-    let host = object.current_host(&scope.zone)?;
-    let namespace = object.namespace()?;
-    let annotated = object.annotation(HOST).map(|label| label.trim().to_ascii_lowercase());
-    let gives_host = |chosen: &Option<String>| {
-        scope.host(&namespace, &object.name_any(), chosen.as_deref()).as_ref() == Ok(&host)
-    };
-    let chosen = [None, annotated, Some(host.label().into())].into_iter().find(gives_host)?;
-    Some(Claim { chosen, certificate: object.uses_secret(host.as_str()), host })
-}
-
 fn route(scope: &Scope, object: &impl RouteKind, claim: &Claim) -> Route {
     let host = claim.host.as_str();
     Route {
+        kind: object.route_type(),
         namespace: object.namespace().unwrap_or_default(),
         name: object.name_any(),
         uid: object.uid().unwrap_or_default(),
         chosen: claim.chosen.clone(),
         isolated: scope.sameness.place(&object.namespace().unwrap_or_default()).is_isolated(),
         namespace_terminating: false,
-        live: object.has_rule_for(host) && (!claim.certificate || object.uses_secret(host)),
+        live: object.is_live(scope, claim),
         key: if claim.certificate { KeyState::Pending } else { KeyState::NotNeeded },
         addresses: object.addresses(),
         key_digest: None,
         emptied_at: None,
         mention: false,
         health: traffic::health_check(object)
-            .unwrap_or_default()
+            // A mistyped annotation may have been meant to turn a Service's probe off.
+            .unwrap_or_else(|_| {
+                Some(HealthCheck { off: true, ..object.usual_check() }).filter(|it| it.silent)
+            })
             .or_else(|| (!claim.certificate).then(HealthCheck::default)),
         steering: steering::of(object, &scope.sameness.cluster),
         no_endpoints: None,
         awaits_endpoints: false,
+        unattached: None,
+        awaits_status: false,
         generation: object.meta().generation,
         custom_hosts: traffic::custom_hosts(&scope.zone, object).unwrap_or_default(),
         shared_with: traffic::shared_with(object).unwrap_or_default(),

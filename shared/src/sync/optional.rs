@@ -1,4 +1,4 @@
-//! The watches of endpoints and of ManagedHosts. The sync loop goes on without them, so each has its own retries.
+//! The watches of endpoints and of ManagedHosts, and the discovery of Gateway API. The sync loop goes on without them, so each has its own retries.
 
 use std::{collections::BTreeSet, convert::Infallible};
 
@@ -10,10 +10,11 @@ use super::{
     CountFailure,
     endpoints::{self, Endpoints},
     host_status,
+    optional_kind::{self, Served},
 };
 use crate::{
     protocol::{Assignment, Desired, Report},
-    route_kind::RouteKind,
+    scope::Coverage,
 };
 
 pub(super) struct OptionalWatches<'a> {
@@ -21,12 +22,13 @@ pub(super) struct OptionalWatches<'a> {
     pub(super) backends: watch::Sender<Option<BTreeSet<String>>>,
     pub(super) endpoints: watch::Receiver<Endpoints>,
     pub(super) trouble: watch::Receiver<host_status::Trouble>,
+    pub(super) served: Served,
     /// Nothing is watched unless this is polled.
     pub(super) running: BoxFuture<'a, Infallible>,
 }
 
 impl<'a> OptionalWatches<'a> {
-    pub(super) fn start<K: RouteKind>(
+    pub(super) fn start(
         client: &'a Client,
         assignment: &'a Assignment,
         desired: watch::Receiver<Desired>,
@@ -37,8 +39,15 @@ impl<'a> OptionalWatches<'a> {
         let (found, endpoints) = watch::channel(Endpoints::at_start(&assignment.scope.coverage));
         let (noted, trouble) = watch::channel(host_status::Trouble::default());
         let following = endpoints::run(client, wanted, found);
-        let telling = host_status::run::<K>(client, assignment, desired, report, noted, count_failure);
-        let running = async { tokio::join!(following, telling).0 }.boxed();
-        Self { backends, endpoints, trouble, running }
+        let telling = host_status::run(client, assignment, desired, report, noted, count_failure);
+        let (discovered, served) = watch::channel(None);
+        let discovering = async {
+            match assignment.scope.coverage {
+                Coverage::Workloads { .. } => optional_kind::discover(client, discovered).await,
+                Coverage::HubIngress { .. } => std::future::pending().await,
+            }
+        };
+        let running = async { tokio::join!(following, telling, discovering).0 }.boxed();
+        Self { backends, endpoints, trouble, served, running }
     }
 }

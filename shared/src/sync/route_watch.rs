@@ -1,22 +1,37 @@
-//! The watch of a cluster's routes. The cache holds what one assignment makes of each route, so a new assignment needs
+//! The watches of a cluster's routes. The cache holds what one assignment makes of each route, so a new assignment needs
 //! a new list, unless it would make the same of all of them.
 
 use std::{collections::HashSet, sync::Arc};
 
-use futures::{StreamExt, TryStreamExt, stream::BoxStream};
-use kube::{Api, Client, ResourceExt};
+use futures::{
+    Stream, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
 
-use super::{Assignment, Failure, Update, observed_route::ObservedRoute};
+use super::{
+    Assignment, Failure, Update,
+    observed_route::ObservedRoute,
+    optional_kind::{self, Seen, Served},
+};
 use crate::{
-    kubernetes::watch::{changes, everything},
-    route_kind::RouteKind,
+    gateway::Gateways,
+    kubernetes::{
+        table::Change,
+        watch::{changes, everything},
+    },
+    route_kind::{RouteKind, intent},
+    route_type::RouteType,
     sameness::{Place, Sameness},
     scope::{Coverage, Scope},
+    with_kind,
 };
 
-pub(super) struct RouteWatch<K: RouteKind> {
-    pub(super) updates: BoxStream<'static, Result<Update<K>, Failure>>,
+/// The watch of one kind.
+pub(super) struct RouteWatch {
+    pub(super) kind: RouteType,
+    pub(super) updates: BoxStream<'static, Result<Update, Failure>>,
     reader: Arc<Mutex<Reader>>,
 }
 
@@ -26,30 +41,61 @@ struct Reader {
     namespaces: HashSet<String>,
 }
 
-impl<K: RouteKind> RouteWatch<K> {
-    pub(super) fn start(client: &Client, assignment: &Arc<Assignment>) -> Self {
-        let api: Api<K> = match &assignment.scope.coverage {
-            Coverage::Workloads { .. } => Api::all(client.clone()),
-            Coverage::HubIngress { namespace } => Api::namespaced(client.clone(), namespace),
-        };
+impl RouteWatch {
+    pub(super) fn start(
+        client: &Client,
+        assignment: &Arc<Assignment>,
+        kind: RouteType,
+        served: &Served,
+    ) -> Self {
         let reader =
             Arc::new(Mutex::new(Reader { assignment: Arc::clone(assignment), namespaces: HashSet::new() }));
-        let shared = Arc::clone(&reader);
-        let routes = changes(api, everything(), move |route| {
-            let mut reader = shared.lock();
-            reader.namespaces.extend(route.namespace());
-            ObservedRoute::of(&reader.assignment, &route)
-        });
-        let failed = Failure::to(format!("watch {}", K::PLURAL));
-        Self { updates: routes.map_ok(Update::Route).map_err(failed).boxed(), reader }
+        let namespace = match &assignment.scope.coverage {
+            Coverage::Workloads { .. } => None,
+            Coverage::HubIngress { namespace } => Some(namespace.clone()),
+        };
+        let is_for_hub = namespace.is_some();
+        let (client, shared) = (client.clone(), Arc::clone(&reader));
+        let start = move || with_kind!(kind, K => observe::<K>(&client, kind, namespace.as_deref(), Arc::clone(&shared)).boxed());
+        let seen = match kind {
+            RouteType::Ingress => {
+                start().map_ok(Seen::Change).map_err(Failure::to("watch Ingresses")).boxed()
+            }
+            _ if is_for_hub => stream::iter([Ok(Seen::Absent)]).boxed(),
+            _ => {
+                let custom = kind.is_of_gateway_api().then(|| (kind.as_str(), served.clone()));
+                optional_kind::follow(start, custom).map(Ok).boxed()
+            }
+        };
+        Self { kind, updates: seen.map_ok(move |seen| Update::Route(kind, seen)).boxed(), reader }
     }
 
     /// Reads further routes under `next`. Returns whether those read so far are still right.
     pub(super) fn reassign(&self, next: &Arc<Assignment>) -> bool {
         let mut reader = self.reader.lock();
         let former = std::mem::replace(&mut reader.assignment, Arc::clone(next));
-        treat_alike(&former.scope, &next.scope, reader.namespaces.iter().map(String::as_str))
+        let (was, is) = (&former.scope, &next.scope);
+        reader.namespaces.is_empty()
+            || ((!self.kind.is_of_gateway_api() || was.gateways == is.gateways)
+                && treat_alike(was, is, reader.namespaces.iter().map(String::as_str)))
     }
+}
+
+fn observe<K: RouteKind>(
+    client: &Client,
+    kind: RouteType,
+    namespace: Option<&str>,
+    reader: Arc<Mutex<Reader>>,
+) -> impl Stream<Item = kube::Result<Change<Box<ObservedRoute>>>> + use<K> {
+    changes(K::api(client, kind, namespace), everything(), move |route| {
+        // No assignment makes anything of the many Services that do not opt in.
+        if kind == RouteType::Service && !intent::opts_in(&route) {
+            return None;
+        }
+        let mut reader = reader.lock();
+        reader.namespaces.extend(route.namespace());
+        ObservedRoute::of(&reader.assignment, &route)
+    })
 }
 
 /// Whether the watches of every other kind can go on.
@@ -64,6 +110,7 @@ pub(super) fn only_routes_differ(former: &Assignment, next: &Assignment) -> bool
 fn treat_alike<'a>(was: &Scope, is: &Scope, mut namespaces: impl Iterator<Item = &'a str>) -> bool {
     let without_policies = |scope: &Scope| Scope {
         sameness: Sameness { rules: Vec::new(), ..scope.sameness.clone() },
+        gateways: Gateways::new(),
         ..scope.clone()
     };
     without_policies(was) == without_policies(is)
@@ -93,6 +140,8 @@ mod tests {
             coverage: Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() },
             sameness: Sameness { rules: rules.collect(), ..Sameness::default() },
             cloud_classes: Default::default(),
+            gateways: Default::default(),
+            gateway_namespaces: Vec::new(),
         }
     }
 

@@ -84,7 +84,8 @@ fn describe(subject: &Subject) -> String {
         Subject::Webhook { name, .. } => format!("the webhook configuration {name}"),
         Subject::Policy(_) => "the admission policy".into(),
         Subject::Key(path) => format!("the Secret {path}"),
-        Subject::Route(path) => format!("the route {path}"),
+        Subject::Route(kind, path) => format!("the {kind} {path}"),
+        Subject::Listeners(holder, path) => format!("the {} {path}", holder.kind()),
         Subject::ManagedHost(path) => format!("the ManagedHost {path}"),
         Subject::Warning { .. } => "an Event".into(),
     }

@@ -12,10 +12,7 @@ use super::{
     action::{Action, ActionError, Subject},
     write_failures::{CountFailure, WriteFailures},
 };
-use crate::{
-    route_kind::RouteKind,
-    scheduling::{Outcome, WorkQueue},
-};
+use crate::scheduling::{Outcome, WorkQueue};
 
 /// The least time between two writes to one object. It rate-limits a fight with a controller that undoes them.
 const BETWEEN_WRITES: Duration = Duration::from_millis(100);
@@ -23,7 +20,7 @@ const BETWEEN_WRITES: Duration = Duration::from_millis(100);
 /// written again if it is gone.
 const REPEAT_WARNING: Duration = Duration::from_secs(600);
 
-pub(super) type Finished<K> = (Subject, Result<Option<Update<K>>, ActionError>);
+pub(super) type Finished = (Subject, Result<Option<Update>, ActionError>);
 
 #[derive(Default)]
 pub(super) struct Writes {
@@ -54,11 +51,11 @@ impl Writes {
         }
     }
 
-    pub(super) async fn run<K: RouteKind>(
+    pub(super) async fn run(
         &self,
         client: &Client,
         assignment: &Assignment,
-        finished: UnboundedSender<Finished<K>>,
+        finished: UnboundedSender<Finished>,
         count_failure: CountFailure<'_>,
     ) -> Infallible {
         let write = async |subject: Subject| {

@@ -18,7 +18,10 @@ fn derived_hosts_are_frozen() {
         ("shop", "www.v2", "www-v2-shop-ea0759d0c643a70a"),
         ("shop", long.as_str(), "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx-69f7ec9558a66f32"),
     ] {
-        assert_eq!(zone.derived_host(namespace, name).as_str(), format!("{label}.apps.test"));
+        assert_eq!(
+            zone.derived_host(Default::default(), namespace, name).as_str(),
+            format!("{label}.apps.test")
+        );
     }
 }
 
@@ -41,7 +44,7 @@ fn a_zone_contains_only_whole_labels() {
 
 #[test]
 fn a_name_servers_name_cannot_be_chosen() {
-    assert_eq!(everywhere().host("shop", "web", Some("ns")), Err(NameError::NameServer));
+    assert_eq!(everywhere().host(Default::default(), "shop", "web", Some("ns")), Err(NameError::NameServer));
 }
 
 #[test]
@@ -59,7 +62,8 @@ fn names_that_run_together_get_different_valid_hosts() {
         ("a", &long_a),
         ("a", &long_b),
     ];
-    let hosts = pairs.map(|(namespace, name)| everywhere().host(namespace, name, None).unwrap());
+    let hosts =
+        pairs.map(|(namespace, name)| everywhere().host(Default::default(), namespace, name, None).unwrap());
     for host in &hosts {
         assert!(is_label(host.as_str().strip_suffix(".apps.test").unwrap()), "{host}");
     }

@@ -5,9 +5,11 @@
 mod altered;
 mod annotations;
 mod coverage;
+mod gateway;
 mod hosts;
 mod mutation;
 mod properties;
+mod services;
 
 use fleetgate_shared::{
     ingress::{Ingress, mutation::mutate},
@@ -21,6 +23,8 @@ fn scope(instance: &str, zone: &str, namespaces: &[&str]) -> Scope {
         instance: instance.into(),
         zone: zone.parse().unwrap(),
         cloud_classes: Default::default(),
+        gateways: Default::default(),
+        gateway_namespaces: Vec::new(),
         name_servers: vec![format!("ns.{zone}")],
         sameness: Default::default(),
         coverage: Coverage::Workloads {

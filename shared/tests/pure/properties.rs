@@ -109,15 +109,15 @@ proptest! {
 
     #[test]
     fn a_derived_host_is_a_valid_label_that_nobody_can_choose(namespace in NAMESPACE, name in NAME) {
-        let host = everywhere().host(&namespace, &name, None).unwrap();
+        let host = everywhere().host(Default::default(), &namespace, &name, None).unwrap();
         prop_assert!(is_label(host.label()));
         prop_assert_eq!(host.as_str(), format!("{}.apps.test", host.label()));
-        prop_assert_eq!(everywhere().host("other", "other", Some(host.label())), Err(NameError::LooksDerived));
+        prop_assert_eq!(everywhere().host(Default::default(), "other", "other", Some(host.label())), Err(NameError::LooksDerived));
     }
 
     #[test]
     fn moving_the_border_between_name_and_namespace_changes_the_host(a in "[a-z]{1,50}", b in "[a-z]{1,5}", c in "[a-z]{1,5}") {
-        let host = |namespace: &str, name: &str| everywhere().host(namespace, name, None).unwrap();
+        let host = |namespace: &str, name: &str| everywhere().host(Default::default(), namespace, name, None).unwrap();
         prop_assert_ne!(host(&c, &format!("{a}-{b}")), host(&format!("{b}-{c}"), &a));
         prop_assert_ne!(host(&format!("{a}{b}"), &c), host(&a, &format!("{b}{c}")));
     }

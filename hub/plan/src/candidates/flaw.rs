@@ -1,4 +1,4 @@
-//! Flaws: what makes a cluster unfit to serve a host, although the host's owner has an Ingress there. A
+//! Flaws: what makes a cluster unfit to serve a host, although the host's owner has a route there. A
 //! flawed cluster that was already serving stays as a "last resort" until another can take over.
 
 use std::fmt;
@@ -15,6 +15,7 @@ use crate::{
 
 pub const FOREIGN_RULE: &str = "ForeignRule";
 pub const TLS_NOT_SERVED: &str = "TlsNotServed";
+pub const NOT_ATTACHED: &str = "NotAttached";
 pub const SPLIT_HOST: &str = "SplitHost";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +25,8 @@ pub enum Flaw {
     TlsNotServed(String),
     /// No load balancer of the cluster has all of the host's paths. Holds the cause and the remedy.
     SplitHost(String),
+    /// No listener of a Gateway serves any of the cluster's routes. Holds the cause and the remedy.
+    NotAttached(String),
 }
 
 impl Flaw {
@@ -32,6 +35,7 @@ impl Flaw {
             Self::ForeignRule(_) => FOREIGN_RULE,
             Self::TlsNotServed(_) => TLS_NOT_SERVED,
             Self::SplitHost(_) => SPLIT_HOST,
+            Self::NotAttached(_) => NOT_ATTACHED,
         }
     }
 }
@@ -40,7 +44,7 @@ impl fmt::Display for Flaw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ForeignRule(rule) => rule.fmt(f),
-            Self::TlsNotServed(cause) | Self::SplitHost(cause) => cause.fmt(f),
+            Self::TlsNotServed(cause) | Self::SplitHost(cause) | Self::NotAttached(cause) => cause.fmt(f),
         }
     }
 }
@@ -63,11 +67,29 @@ pub(super) fn note(facts: &Facts<'_>, cluster: &str, routes: &[&Route], plan: &m
         Some(rule) => Flaw::ForeignRule(rule.clone()),
         None => match routes.iter().filter_map(|route| route.tls_problem.as_ref()).min() {
             Some(problem) => Flaw::TlsNotServed(problem.clone()),
-            None => Flaw::SplitHost(super::split::explain(routes, true)?),
+            None => {
+                unattached(routes).or_else(|| super::split::explain(routes, true).map(Flaw::SplitHost))?
+            }
         },
     };
     plan.flaws.insert(cluster.into(), flaw.clone());
     Some(flaw)
+}
+
+/// The routes that count in a cluster. One that has no listener yet must not spoil another that serves the host.
+pub(super) fn attached<'a>(routes: &[&'a Route]) -> Vec<&'a Route> {
+    let has_other = routes.iter().any(|route| route.live && route.unattached.is_none());
+    routes.iter().copied().filter(|route| !has_other || route.unattached.is_none()).collect()
+}
+
+/// A route has no listener before it has its key, so until then the key is the cause to tell.
+fn unattached(routes: &[&Route]) -> Option<Flaw> {
+    let keyed = routes.iter().filter(|route| matches!(route.key, KeyState::Copied | KeyState::NotNeeded));
+    let causes = keyed.filter_map(|route| {
+        let cause = route.unattached.as_ref()?.message.trim_end_matches('.');
+        Some(format!("the {} {} is not served. {cause}", route.kind, route.name))
+    });
+    causes.min().map(Flaw::NotAttached)
 }
 
 /// Copies the last resorts from the DNSRecord into the plan, except where another cluster has taken the name.
@@ -93,7 +115,9 @@ pub(super) fn recall_last_resorts(facts: &Facts<'_>, owned: &Owned<'_>, plan: &m
 /// show that, because the record has only the cluster's name, which another cluster may have taken since.
 pub(super) fn tolerate_if_serving(facts: &Facts<'_>, cluster: &str, routes: &[&Route], plan: &mut Plan) {
     let has_served = |route: &&Route| {
-        !route.always_contested && matches!(route.key, KeyState::Copied | KeyState::NotNeeded)
+        !route.always_contested
+            && (route.live || route.unattached.is_none())
+            && matches!(route.key, KeyState::Copied | KeyState::NotNeeded)
     };
     // Some of a host's paths are better than none, and serving them endangers nobody.
     let is_harmless = matches!(plan.flaws.get(cluster), Some(Flaw::SplitHost(_)));

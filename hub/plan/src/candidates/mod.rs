@@ -40,6 +40,7 @@ pub(crate) fn select<'a>(facts: &Facts<'_>, owned: &Owned<'a>, plan: &mut Plan) 
     flaw::recall_last_resorts(facts, owned, plan);
     let mut keyless = Vec::new();
     for (&cluster, routes) in owned {
+        let routes = &flaw::attached(routes);
         let flaw = flaw::note(facts, cluster, routes, plan);
         if flaw.is_some() {
             flaw::tolerate_if_serving(facts, cluster, routes, plan);
@@ -65,7 +66,7 @@ pub(crate) fn select<'a>(facts: &Facts<'_>, owned: &Owned<'a>, plan: &mut Plan) 
         let steering = facts.fleet.cluster(cluster).map_or(&default, |cluster| &cluster.spec);
         let candidate = Candidate {
             targets: targets(facts, steering, &serving, plan).into_iter().collect(),
-            check: steering.probes.then(|| check_for(&serving)),
+            check: Some(check_for(&serving)).filter(|check| steering.probes && !check.off),
             is_drained: steering.drained,
             priority: steering.priority,
             weight: steering.weight.try_into().unwrap_or(0),
@@ -177,13 +178,18 @@ fn is_retained(facts: &Facts<'_>, route: &Route, plan: &mut Plan) -> bool {
     until > facts.now
 }
 
-/// The health check for one cluster. If its Ingresses for the host ask for different ones, an HTTP check wins over TCP.
+/// The health check for one cluster. If its routes for the host ask for different ones, an HTTP check wins over TCP.
 pub(crate) fn check_for(routes: &[&Route]) -> HealthCheck {
     // A route without a key or a stated check may have external TLS, and so may listen only on port 80.
     let may_be_plain = |route: &&Route| {
         route.health.as_ref().map_or(route.key == KeyState::NotNeeded, |check| check.or_port_80)
     };
-    let stated = routes.iter().filter_map(|route| route.health.clone());
+    let is_probed = |route: &&Route| !route.health.as_ref().is_some_and(|check| check.off);
+    let has_probes = routes.iter().any(is_probed);
+    let stated = routes
+        .iter()
+        .filter(|route| is_probed(route) || !has_probes)
+        .filter_map(|route| route.health.clone());
     let stated = stated.map(|check| HealthCheck { or_port_80: false, ..check });
     let check = stated.filter(|check| *check != HealthCheck::default()).max().unwrap_or_default();
     HealthCheck { or_port_80: routes.iter().all(may_be_plain), ..check }

@@ -15,6 +15,8 @@ fn scope(outside: Option<Outside>) -> Scope {
         instance: "fleetgate".into(),
         zone: "apps.test".parse().unwrap(),
         cloud_classes: Default::default(),
+        gateways: Default::default(),
+        gateway_namespaces: Vec::new(),
         name_servers: Vec::new(),
         coverage: Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() },
         sameness: Sameness {
@@ -72,12 +74,22 @@ fn a_derived_host_shows_its_namespace_to_a_copy_under_another_name() {
             ("web.v2", "web.v2-canary"),
             (&long, &format!("{long}-canary")),
         ] {
-            let host = scope.host("shop", primary, None).unwrap();
+            let host = scope.host(Default::default(), "shop", primary, None).unwrap();
             assert!(is_derived_in(scope, "shop", copy, &host), "{copy}");
             assert!(!is_derived_in(scope, "blog", copy, &host), "{copy}");
         }
     }
-    assert!(is_derived_in(&isolated, "shop", "other", &isolated.host("shop", "web", Some("www")).unwrap()));
+    assert!(is_derived_in(
+        &isolated,
+        "shop",
+        "other",
+        &isolated.host(Default::default(), "shop", "web", Some("www")).unwrap()
+    ));
     assert!(!is_derived_in(&scope(None), "shop", "www", &named("www")), "anyone may choose it");
-    assert!(!is_derived_in(&scope(None), "shop", "web", &isolated.host("shop", "web", None).unwrap()));
+    assert!(!is_derived_in(
+        &scope(None),
+        "shop",
+        "web",
+        &isolated.host(Default::default(), "shop", "web", None).unwrap()
+    ));
 }

@@ -20,6 +20,7 @@ mod application;
 mod certificates;
 mod custom_hosts;
 mod flaws;
+mod gateway_routes;
 mod grants;
 mod lost_keys;
 mod nearest;

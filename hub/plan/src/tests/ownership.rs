@@ -29,5 +29,5 @@ fn every_route_of_one_ingress_is_in_one_slice() {
         uid: format!("0b5c1f4e-7a51-4c0d-9e55-3f2d8a6b1c90{suffix}"),
         ..Route::default()
     });
-    assert_eq!(slices::fill("east", &routes, [].iter(), at(0)).len(), 1);
+    assert_eq!(slices::fill("east", &routes, &Default::default(), [].iter(), at(0)).len(), 1);
 }

@@ -3,7 +3,7 @@ use model::route::Split;
 use super::*;
 
 fn pair(address: &str, has_own_paths: bool) -> Vec<(&'static str, Route)> {
-    let split = Some(Split { yields_to: "public".into(), has_own_paths });
+    let split = Some(Split { kind: Default::default(), yields_to: "public".into(), has_own_paths });
     let internal = Route { name: "internal".into(), uid: "other".into(), split, ..route("shop", address) };
     vec![("east", route("shop", "127.0.0.1")), ("east", internal)]
 }

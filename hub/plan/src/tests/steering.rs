@@ -43,6 +43,8 @@ fn a_drain_is_about_the_hosts_that_the_cluster_serves_whatever_their_records_say
         instance: "fleetgate".into(),
         zone: "apps.test".parse().unwrap(),
         cloud_classes: Default::default(),
+        gateways: Default::default(),
+        gateway_namespaces: Vec::new(),
         name_servers: Vec::new(),
         coverage: Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() },
         sameness: Default::default(),

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use fleetgate_shared::{
     host_naming::Zone,
-    ingress::Ingress,
-    kubernetes::watch::list,
     ownership::{self, HubId},
     protocol::Assignment,
-    route_kind::RouteKind,
-    sync,
+    route_kind::{self, RouteKind},
+    route_type::RouteType,
+    scope::Scope,
+    sync, with_kind,
 };
 use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration, core::v1::Secret};
 use kube::{Api, Client, ResourceExt, api::ListParams};
@@ -43,24 +43,19 @@ pub(super) async fn find(client: &Client, instance: &str) -> anyhow::Result<Opti
     // The zone is unknown, so start with a placeholder. `strip` recognises the instance's additions by digest, and the
     // hosts that it removes reveal the zone.
     let mut scope = settings::scope(instance, &"invalid".parse()?, &[], &[]);
-    let mut has_added = false;
-    for ingress in list(&Api::<Ingress>::all(client.clone()), ListParams::default())
-        .await
-        .map_err(failed("list Ingresses"))?
-    {
-        let stripped = ingress.strip(&scope).route;
-        let Some(host) =
-            ingress.names().difference(&stripped.names()).next().copied().filter(|_| !ingress.fronts_a_hub())
-        else {
-            continue;
-        };
-        (scope.zone, has_added) = (zone_of(host).unwrap_or(scope.zone), true);
-        if hub.is_none() {
-            let secrets = Api::<Secret>::namespaced(client.clone(), &ingress.namespace().unwrap_or_default());
-            let key = secrets.get_metadata_opt(host).await.map_err(failed("look for TLS Secrets"))?;
-            hub = key.and_then(|key| Some(ownership::owner(&key.metadata)?.to_owned()));
+    let (mut zone, mut has_added) = (None, false);
+    for kind in RouteType::ALL.into_iter().filter(|kind| *kind != RouteType::Service) {
+        let added = with_kind!(kind, K => added_hosts::<K>(client, kind, &scope).await);
+        for (namespace, host) in added.map_err(failed(&format!("list {}", kind.plural())))? {
+            (zone, has_added) = (zone_of(&host).or(zone), true);
+            if hub.is_none() {
+                let key = Api::<Secret>::namespaced(client.clone(), &namespace).get_metadata_opt(&host).await;
+                let key = key.map_err(failed("look for TLS Secrets"))?;
+                hub = key.and_then(|key| Some(ownership::owner(&key.metadata)?.to_owned()));
+            }
         }
     }
+    scope.zone = zone.unwrap_or(scope.zone);
     if let (false, Some(hub)) = (has_added, &hub) {
         let ours =
             ListParams::default().labels(&HubId(hub.clone()).selector(ownership::Component::Key)).limit(1);
@@ -74,8 +69,29 @@ pub(super) async fn find(client: &Client, instance: &str) -> anyhow::Result<Opti
     Ok(hub.or(has_added.then(|| "unknown".into())).map(|hub| Traces { assignment: assignment(hub), cluster }))
 }
 
+/// The namespace and host of each route to which the instance has added one.
+async fn added_hosts<K: RouteKind>(
+    client: &Client,
+    kind: RouteType,
+    scope: &Scope,
+) -> kube::Result<Vec<(String, String)>> {
+    let added = |route: &K| {
+        let stripped = route.strip(scope).route;
+        let (left, still_managed) = (stripped.names(), Vec::from_iter(stripped.managed_hosts()));
+        let host = route.names().into_iter().find(|name| !left.contains(name));
+        let host = host.or_else(|| route.managed_hosts().find(|host| !still_managed.contains(host)))?;
+        Some((route.namespace()?, host.to_owned()))
+    };
+    Ok(route_kind::list::<K>(client, kind)
+        .await?
+        .iter()
+        .filter(|it| !it.fronts_a_hub())
+        .filter_map(added)
+        .collect())
+}
+
 /// Removes the webhooks, then cleans up. If a hub or an agent keeps recreating the webhooks for longer than `patience`,
-/// it fails without touching any Ingress.
+/// it fails without touching any route.
 pub(super) async fn remove(
     client: &Client,
     assignment: &Assignment,

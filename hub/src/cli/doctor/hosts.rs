@@ -9,14 +9,13 @@ use std::{
 use fleetgate_shared::{
     api::{DNSRecord, RouteSlice, SamenessPolicy, WorkloadCluster},
     host_naming::Host,
-    ingress::Ingress,
-    kubernetes::{client, watch::list},
+    kubernetes::client,
     route::{ForeignRule, Route, Split},
     scope::Scope,
     sync,
 };
-use kube::{Api, Client, ResourceExt, api::ListParams};
-use plan::{custom::verified_by_host, delivery, reasons::NEVER_ANSWERED, slices::host_of};
+use kube::{Client, ResourceExt};
+use plan::{custom::verified_by_host, delivery, reasons::NEVER_ANSWERED};
 
 use super::Check;
 use crate::{cli::Hub, store::profile::Profile};
@@ -73,14 +72,15 @@ impl<'a> Hosts<'a> {
         cluster: &WorkloadCluster,
         client: &Client,
     ) -> anyhow::Result<Vec<Check>> {
-        let scope = delivery::scope_in(cluster, self.scope, self.policies.iter());
+        let mut scope = delivery::scope_in(cluster, self.scope, self.policies.iter());
         let inspecting = async {
-            let ingresses = list(&Api::<Ingress>::all(client.clone()), ListParams::default()).await?;
-            sync::inspect(client, &scope, &ingresses, &self.verified).await
+            sync::complete_scope(client, &mut scope).await?;
+            sync::inspect(client, &scope, &self.verified).await
         };
         let mut obstacles = inspecting.await.map_err(|error| anyhow::Error::msg(client::explain(&error)))?;
         obstacles.retain(|it| self.is_owner(&it.host, it.route.split('/').next().unwrap_or_default()));
-        Ok(obstacles.into_iter().map(|it| check(cluster, &it.host, it.message, it.is_blocking)).collect())
+        let found = obstacles.into_iter().map(|it| check(cluster, &it.host, it.message, it.is_blocking));
+        Ok(found.chain(self.unattached(cluster)).collect())
     }
 
     /// Checks the cluster's last reported routes, for when the command cannot reach the cluster.
@@ -89,7 +89,7 @@ impl<'a> Hosts<'a> {
         let slices = self.slices.iter().filter(|slice| slice.spec.cluster == name);
         let mut routes: BTreeMap<Host, Vec<&Route>> = BTreeMap::new();
         for route in slices.flat_map(|slice| &slice.spec.routes) {
-            if let Some(host) = host_of(self.scope, &name, route) {
+            if let Some(host) = self.scope.host_of(&name, route) {
                 routes.entry(host).or_default().push(route);
             }
         }
@@ -113,13 +113,29 @@ impl<'a> Hosts<'a> {
             let problems = owners().filter_map(|owner| owner.tls_problem.clone());
             checks.extend(problems.map(|problem| check(cluster, &host, problem, true)));
             for (route, split) in owners().filter_map(|route| Some((route, route.split.as_ref()?))) {
-                let mut chosen = owners().filter(|other| other.name == split.yields_to);
+                let mut chosen =
+                    owners().filter(|other| (other.kind, &other.name) == (split.kind, &split.yields_to));
                 if chosen.any(|chosen| Split::are_apart(&route.addresses, &chosen.addresses)) {
                     checks.push(check(cluster, &host, split.explain(route), split.has_own_paths));
                 }
             }
         }
+        checks.extend(self.unattached(cluster));
         checks
+    }
+
+    /// The routes that no listener serves, as the cluster has last reported.
+    fn unattached(&self, cluster: &WorkloadCluster) -> Vec<Check> {
+        let name = cluster.name_any();
+        let routes = self.slices.iter().filter(|it| it.spec.cluster == name).flat_map(|it| &it.spec.routes);
+        let check = |route: &Route| {
+            let (host, message) = (self.scope.host_of(&name, route)?, &route.unattached.as_ref()?.message);
+            let (cause, remedy) = message.rsplit_once(". ").unwrap_or((message, "See its ManagedHost."));
+            let cause =
+                format!("the {} {}/{} is not served. {cause}", route.kind, route.namespace, route.name);
+            Some(Check::warning(format!("Host {host} in {name}"), cause, remedy))
+        };
+        routes.filter_map(check).collect()
     }
 
     fn is_owner(&self, host: &Host, namespace: &str) -> bool {
@@ -129,8 +145,7 @@ impl<'a> Hosts<'a> {
 
 fn check(cluster: &WorkloadCluster, host: &Host, message: String, is_blocking: bool) -> Check {
     let name = format!("Host {host} in {}", cluster.name_any());
-    let (cause, remedy) =
-        message.split_once("; ").unwrap_or((&message, "see the Events of its Ingress there"));
+    let (cause, remedy) = message.split_once("; ").unwrap_or((&message, "see the Events of its route there"));
     if is_blocking {
         Check::failed(
             name,

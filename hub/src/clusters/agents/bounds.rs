@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use fleetgate_shared::{
     agent::Upload,
+    gateway::MAX_GATEWAYS,
     host_naming::{Zone, is_label},
     protocol::{PolicyState, Report, WebhookState},
     route::{ForeignRule, HealthCheck, MAX_CUSTOM_HOSTS, MAX_FOREIGN_RULES, MAX_SHARED_WITH, Route},
@@ -21,7 +22,7 @@ pub(super) const MAX_MESSAGE: usize = 1000;
 pub enum BadReport {
     #[error("the report has more than {MAX_ROUTES} routes or {MAX_DELIVERIES} webhooks")]
     TooMany,
-    #[error("the request is invalid: a route has a value that no Ingress can have")]
+    #[error("the request is invalid: a route has a value that no route can have")]
     Route,
     #[error("the request is invalid: a name, a version or a message is too long")]
     Text,
@@ -75,6 +76,10 @@ fn check_report(zone: &Zone, report: &Report) -> Result<(), BadReport> {
             && route.foreign_rules.len() <= MAX_FOREIGN_RULES
             && route.foreign_rules.iter().all(is_rule)
             && !route.tls_problem.as_deref().is_some_and(is_too_long)
+            && route
+                .unattached
+                .iter()
+                .all(|cause| is_plain(&cause.reason, b"") && !is_too_long(&cause.message))
     };
     if !report.routes.iter().all(&mut is_route) {
         return Err(BadReport::Route);
@@ -98,6 +103,10 @@ fn check_report(zone: &Zone, report: &Report) -> Result<(), BadReport> {
         .chain(&report.features_off);
     if names.into_iter().any(|name| !is_plain(name, b"-."))
         || report.cloud_classes.iter().any(|classes| classes.len() > MAX_CLOUD_CLASSES)
+        || report
+            .gateways
+            .iter()
+            .any(|all| all.len() > MAX_GATEWAYS || !all.keys().all(|it| is_plain(it, b"-./")))
         || report.features_off.len() > MAX_FEATURES
         || messages.any(|message| is_too_long(message))
     {

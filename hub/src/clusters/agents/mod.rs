@@ -125,9 +125,7 @@ impl Agents {
         let cluster = self.pin(&headers).await?;
         let mut pending_status = StatusUpdate::default();
         if let Some(report) = &upload.report {
-            Slices { writer: &self.writer, index: &self.index, cluster: &cluster }
-                .store(&report.routes)
-                .await?;
+            Slices { writer: &self.writer, index: &self.index, cluster: &cluster }.store(report).await?;
             pending_status.connect(report);
         } else if let Some(failure) = upload.failure {
             let message: String = failure.chars().take(MAX_MESSAGE).collect();

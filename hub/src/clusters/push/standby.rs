@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, future::pending, time::Duration};
 
-use fleetgate_shared::{api::WorkloadCluster, kubernetes::client, sync::Failure};
+use fleetgate_shared::{api::WorkloadCluster, kubernetes::client, protocol::Report, sync::Failure};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
@@ -111,7 +111,7 @@ impl Standby<'_> {
         // The routes go first. A new leader that finds no UID in the status would not know whose they are.
         let slices = self.pusher.slices(self.name);
         if !index.slices(self.name).is_empty() {
-            persist(|| slices.store(&[])).await;
+            persist(|| slices.store(&Report::default())).await;
         }
         self.pending_status.send_replace(StatusUpdate::duplicate(holder));
         // While the status has the UID, a deleted slice counts as a slip and is put back.

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use fleetgate_shared::{digest, host_naming::Host, ownership::HubId};
 use plan::{
     Plan,
+    answer::health::Target,
     answer::{locations::Location, nearest::Published},
 };
 
@@ -138,7 +139,8 @@ fn shares<'a>(
 /// the earlier only watches whether port 443 has opened.
 fn check_of(plan: &Plan, address: IpAddr) -> Option<Check> {
     let probes = plan.answer.targets.iter().filter(|target| target.address.ip() == address);
-    probes.max_by_key(|target| target.request.is_some()).map(|target| Check::Wanted(Box::new(target.clone())))
+    let Target { address, request, .. } = probes.max_by_key(|target| target.request.is_some())?;
+    Some(Check::Wanted(Box::new(Target::new(*address, request.clone()))))
 }
 
 /// Fits the shares into Route 53's limits. It keeps the heaviest, and scales the weights only if it must. A weight
@@ -234,7 +236,7 @@ mod tests {
     #[test]
     fn with_checks_reserves_follow_even_weightless_clusters_and_open_no_family() {
         let [east, west, six]: [IpAddr; 3] = ["127.0.0.1", "127.0.0.2", "::1"].map(|it| it.parse().unwrap());
-        let probe = |address, port| Target { address: (address, port).into(), request: None };
+        let probe = |address, port| Target::new((address, port).into(), None);
         let answer = Answer {
             standings: [("east".into(), Standing::Published { addresses: [east].into(), weight: 0 })].into(),
             reserves: vec![("west".into(), west), ("west".into(), six)],

@@ -87,7 +87,7 @@ pub(super) async fn http(
     }
 }
 
-async fn connect(address: SocketAddr, patience: &mut Patience) -> Result<TcpStream, Fault> {
+pub(super) async fn connect(address: SocketAddr, patience: &mut Patience) -> Result<TcpStream, Fault> {
     match patience.within(DEADLINE, TcpStream::connect(address)).await {
         Some(Ok(stream)) => Ok(stream),
         Some(Err(error)) if is_shortage(&error) || is_out_of_ports(&error, address) => {

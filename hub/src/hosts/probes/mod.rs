@@ -114,6 +114,9 @@ impl Prober {
         if let Some(request) = &target.request {
             return attempt::http(&self.tls, target.address, request, patience).await;
         }
+        if target.silent {
+            return attempt::connect(target.address, patience).await.map(drop);
+        }
         reactions.is_reactive = reactions.is_reactive || has_reacted();
         let reaction = attempt::tcp(target.address, reactions.is_reactive, patience).await;
         if !matches!(reaction, Err(Fault::Own(_))) {

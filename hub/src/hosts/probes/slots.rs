@@ -87,9 +87,9 @@ mod tests {
     use super::*;
 
     fn queue(slots: &Slots, address: u8, is_http: bool) -> Queue<'_> {
-        let host = "apps.test".parse::<Zone>().unwrap().derived_host("shop", "echo");
+        let host = "apps.test".parse::<Zone>().unwrap().derived_host(Default::default(), "shop", "echo");
         let request = is_http.then(|| Request { host, path: "/".into(), plain: false });
-        slots.queue(&Target { address: ([127, 0, 0, address], 443).into(), request })
+        slots.queue(&Target::new(([127, 0, 0, address], 443).into(), request))
     }
 
     /// Takes every slot that the queue can get.

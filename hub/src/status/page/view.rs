@@ -265,6 +265,8 @@ mod tests {
                 instance: "fleetgate".into(),
                 zone: "apps.test".parse().unwrap(),
                 cloud_classes: Default::default(),
+                gateways: Default::default(),
+                gateway_namespaces: Vec::new(),
                 name_servers: Vec::new(),
                 coverage: Coverage::HubIngress { namespace: "hub".into() },
                 sameness: Default::default(),

@@ -16,7 +16,7 @@ use fleetgate_shared::{
 };
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Resource, ResourceExt};
-use plan::{answer::health::balancer, certificate::SourceKey, slices::host_of};
+use plan::{answer::health::balancer, certificate::SourceKey};
 
 use super::{Index, Indexed, rights::Rights, state::State};
 use crate::store::source;
@@ -82,12 +82,12 @@ impl Indexed for RouteSlice {
                 }
             }
             for (cluster, route) in only_in(former.as_deref(), current.as_deref()) {
-                let Some(host) = host_of(&index.scope, cluster, route) else { continue };
+                let Some(host) = index.scope.host_of(cluster, route) else { continue };
                 state.remove_route(&host, cluster, route);
                 touched.hosts.insert(host);
             }
             for (cluster, route) in only_in(current.as_deref(), former.as_deref()) {
-                let Some(host) = host_of(&index.scope, cluster, route) else { continue };
+                let Some(host) = index.scope.host_of(cluster, route) else { continue };
                 state.routes.entry(host.clone()).or_default().push((cluster.into(), route.clone()));
                 touched.hosts.insert(host);
             }
@@ -182,7 +182,8 @@ impl Indexed for WorkloadCluster {
         // The fields that plans and the right to a key depend on. A change to any other field replans nothing.
         let relevant = |cluster: &Arc<Self>| {
             let states = (cluster.lifecycle(), plan::closed_to_new_hosts(cluster), cluster.holds_hub());
-            let standing = (states, cluster.uid_of_cluster().map(str::to_owned), cluster.cloud_classes());
+            let reported = (cluster.cloud_classes(), cluster.gateways());
+            let standing = (states, cluster.uid_of_cluster().map(str::to_owned), reported);
             let epoch = cluster.status.as_ref().and_then(|status| status.epoch.clone());
             (cluster.spec.clone(), cluster.labels().clone(), cluster.annotations().clone(), standing, epoch)
         };
@@ -197,7 +198,7 @@ impl Indexed for WorkloadCluster {
             }
             let routes =
                 state.slices.with_prefix(plan::slices::prefix(&name)).flat_map(|slice| &slice.spec.routes);
-            touched.hosts.extend(routes.filter_map(|route| host_of(&index.scope, &name, route)));
+            touched.hosts.extend(routes.filter_map(|route| index.scope.host_of(&name, route)));
             touched.hosts.extend(state.silent_hosts(&name));
             if former.is_some() {
                 let held = state.keys.iter().filter(|(_, key)| key.holders.has_name(&name));

@@ -10,7 +10,7 @@ use fleetgate_shared::{
     route::Route,
 };
 use kube::api::ListParams;
-use plan::{HUB, silence::recalled_route, slices::host_of};
+use plan::{HUB, silence::recalled_route};
 
 use super::{
     Index, Indexed,
@@ -30,7 +30,7 @@ impl State {
             return false;
         }
         let routes = deleted.spec.routes.iter();
-        let routes = routes.filter_map(|route| Some((host_of(&index.scope, cluster, route)?, route.clone())));
+        let routes = routes.filter_map(|route| Some((index.scope.host_of(cluster, route)?, route.clone())));
         let silence = Silence {
             cluster: cluster.clone(),
             routes: routes.collect(),

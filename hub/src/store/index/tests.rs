@@ -23,6 +23,8 @@ pub(super) fn empty_index() -> Index {
         coverage: Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() },
         sameness: Sameness::default(),
         cloud_classes: BTreeSet::new(),
+        gateways: Default::default(),
+        gateway_namespaces: Vec::new(),
     };
     Index::new(scope, Arc::new(zone), Duration::ZERO, Metrics::new().unwrap().plan_duration)
 }
@@ -79,7 +81,9 @@ fn policy(version: usize, namespaces: &str, region: &str, outside: &str) -> Same
 }
 
 fn plans(index: &Index) -> [Arc<Plan>; 3] {
-    NAMESPACES.map(|namespace| index.plan(index.zone().derived_host(namespace, "echo").as_str()).unwrap())
+    NAMESPACES.map(|namespace| {
+        index.plan(index.zone().derived_host(Default::default(), namespace, "echo").as_str()).unwrap()
+    })
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! The ConfigMap `<instance>-webhook`, which the leader writes. Replicas read the hub's own webhook configurations from
 //! it, and commands read the hub's settings (`Profile`).
 
+mod conditions;
 mod endpoint;
 mod template;
 
@@ -14,7 +15,7 @@ use serde_json::json;
 
 pub(crate) use self::{
     endpoint::Endpoint,
-    template::{DELETION_PATH, FailurePolicy, INGRESS_PATH, Template},
+    template::{DELETION_PATH, FailurePolicy, INGRESS_PATH, OTHERS_PATH, Template},
 };
 use super::profile::Profile;
 

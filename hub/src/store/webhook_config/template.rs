@@ -1,12 +1,12 @@
-//! The webhook configurations that send a cluster's Ingresses to the hub.
+//! The webhook configurations that send a cluster's routes to the hub.
 
 use clap::ValueEnum;
 use fleetgate_shared::{
-    annotation::{MANAGED, MANAGED_HOSTS, PROTECT},
+    gateway::GROUP,
     host_naming::Zone,
     ownership::HubId,
     trust::HubCas,
-    webhook::{Configuration, Kind, MAIN_ENTRY, cel_annotation as annotation, cel_list as list},
+    webhook::{Configuration, Kind, MAIN_ENTRY},
 };
 use k8s_openapi::{
     ByteString,
@@ -17,16 +17,41 @@ use k8s_openapi::{
 };
 use plan::delivery::CALLER;
 
+use super::conditions::{
+    deletes_a_protected_host, drops_a_live_host, drops_a_live_hostname, introduces_a_host,
+    introduces_a_hostname, opts_in,
+};
 use crate::store::hub_cluster::HubCluster;
 
 pub(crate) const INGRESS_PATH: &str = "ingresses";
 pub(crate) const DELETION_PATH: &str = "ingress-deletions";
+/// For writes and deletions of every other kind.
+pub(crate) const OTHERS_PATH: &str = "objects";
 const WRITES: &[&str] = &["CREATE", "UPDATE"];
 const TIMEOUT_SECONDS: i32 = 5;
 
+/// An API group, its version and resources.
+type Resources = (&'static str, &'static str, &'static [&'static str]);
+const INGRESSES: Resources = ("networking.k8s.io", "v1", &["ingresses"]);
+const SERVICES: Resources = ("", "v1", &["services"]);
+// Any version, since a cluster with older CRDs must not be a way around the guard.
+const ROUTES: Resources = (GROUP, "*", &["httproutes", "grpcroutes", "tlsroutes"]);
+const LISTENERS: Resources = (GROUP, "*", &["gateways", "listenersets"]);
+const EXPERIMENTAL_LISTENERS: Resources = ("gateway.networking.x-k8s.io", "*", &["xlistenersets"]);
+
+/// Which calls go to one entry.
+#[derive(Clone, Copy)]
+struct Calls {
+    /// Follows the entry's own name.
+    suffix: &'static str,
+    path: &'static str,
+    resources: &'static [Resources],
+    operations: &'static [&'static str],
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub(crate) enum FailurePolicy {
-    /// They pass, except those that would take or drop a host, or delete a protected Ingress.
+    /// They pass, except those that would take or drop a host, or delete a protected route.
     Protect,
     /// They all pass.
     Ignore,
@@ -48,66 +73,83 @@ pub(crate) struct Template {
 
 impl Template {
     pub(crate) fn configurations(&self, hub_cluster: &HubCluster, hub: &HubId) -> Vec<Configuration> {
-        let entry = |name: &str, operations: &[&str], failure_policy: &str, condition: Option<String>| {
-            MutatingWebhook {
-                // If a later webhook changes a rule, the hub must be called again to update its copy of that rule.
-                reinvocation_policy: Some("IfNeeded".into()),
-                ..self.entry(name, INGRESS_PATH, operations, failure_policy, condition)
-            }
-        };
-        let introduces = introduces_a_host(&self.zone);
-        let webhooks = match self.failure_policy {
-            FailurePolicy::Ignore => vec![entry(MAIN_ENTRY, WRITES, "Ignore", None)],
-            FailurePolicy::Fail => {
-                vec![entry(
-                    MAIN_ENTRY,
-                    WRITES,
-                    "Fail",
-                    Some(format!("request.namespace != 'kube-system' || {introduces}")),
-                )]
-            }
-            // Each match condition sees the object as earlier webhooks left it, so `keep` is called only if neither
-            // the admission policy nor `main` put the host back.
-            FailurePolicy::Protect => vec![
-                entry("claim", WRITES, "Fail", Some(introduces.clone())),
-                entry(MAIN_ENTRY, WRITES, "Ignore", Some(format!("!({introduces})"))),
-                // Updates only: a create cannot drop a host, and each match condition costs the API server time.
-                entry("keep", &["UPDATE"], "Fail", Some(drops_a_live_host(&self.zone))),
-            ],
-        };
+        let zone = &self.zone;
+        let ingresses = Calls { suffix: "", path: INGRESS_PATH, resources: &[INGRESSES], operations: WRITES };
+        let resources = &[ROUTES, LISTENERS, EXPERIMENTAL_LISTENERS];
+        let gateway_api = Calls { suffix: ".gateway", path: OTHERS_PATH, resources, operations: WRITES };
+        let services = Calls { suffix: "", resources: &[SERVICES], ..gateway_api };
+
+        let mut webhooks = self.for_writes(ingresses, introduces_a_host(zone), drops_a_live_host(zone));
+        let drops = drops_a_live_hostname(zone, &hub_cluster.instance);
+        webhooks.extend(self.for_writes(gateway_api, introduces_a_hostname(zone), drops));
+        // A Service names no host, so nothing is at stake if the call fails.
+        webhooks.push(self.entry("services", services, "Ignore", Some(opts_in("object"))));
+        // If a later webhook changes a rule, the hub must be called again to update its copy of that rule.
+        webhooks.iter_mut().for_each(|entry| entry.reinvocation_policy = Some("IfNeeded".into()));
+
         let on_failure = if self.failure_policy == FailurePolicy::Ignore { "Ignore" } else { "Fail" };
-        let protected = deletes_a_protected_host(&self.zone);
-        let protect = self.entry("protect", DELETION_PATH, &["DELETE"], on_failure, Some(protected));
+        let deletions = [
+            Calls { path: DELETION_PATH, operations: &["DELETE"], ..ingresses },
+            Calls {
+                suffix: ".others",
+                path: OTHERS_PATH,
+                resources: &[ROUTES, SERVICES],
+                operations: &["DELETE"],
+            },
+        ];
+        let protect =
+            deletions.map(|it| self.entry("protect", it, on_failure, Some(deletes_a_protected_host(zone))));
         let mut for_agents = hub.metadata(&hub_cluster.instance);
         for_agents.annotations = Some(self.hub_cas.annotations());
         vec![
             Configuration::new(Kind::Mutating, for_agents, webhooks),
-            Configuration::new(Kind::Validating, hub.metadata(&hub_cluster.instance), vec![protect]),
+            Configuration::new(Kind::Validating, hub.metadata(&hub_cluster.instance), protect.into()),
         ]
+    }
+
+    /// `introduces` and `drops` are the conditions for a write that takes a host, and for one that loses one.
+    fn for_writes(&self, calls: Calls, introduces: String, drops: String) -> Vec<MutatingWebhook> {
+        match self.failure_policy {
+            FailurePolicy::Ignore => vec![self.entry(MAIN_ENTRY, calls, "Ignore", None)],
+            FailurePolicy::Fail => {
+                let condition = format!("request.namespace != 'kube-system' || {introduces}");
+                vec![self.entry(MAIN_ENTRY, calls, "Fail", Some(condition))]
+            }
+            // Each match condition sees the object as earlier webhooks left it, so `keep` is called only if neither
+            // the admission policy nor `main` put the host back.
+            FailurePolicy::Protect => vec![
+                self.entry("claim", calls, "Fail", Some(introduces.clone())),
+                self.entry(MAIN_ENTRY, calls, "Ignore", Some(format!("!({introduces})"))),
+                // Updates only: a create cannot drop a host, and each match condition costs the API server time.
+                self.entry("keep", Calls { operations: &["UPDATE"], ..calls }, "Fail", Some(drops)),
+            ],
+        }
     }
 
     fn entry(
         &self,
         name: &str,
-        path: &str,
-        operations: &[&str],
+        calls: Calls,
         failure_policy: &str,
         condition: Option<String>,
     ) -> MutatingWebhook {
+        let Calls { suffix, path, resources, operations } = calls;
+        let texts = |texts: &[&str]| Some(texts.iter().map(ToString::to_string).collect());
+        let rule = |(group, version, resources): &Resources| RuleWithOperations {
+            api_groups: texts(&[group]),
+            api_versions: texts(&[version]),
+            resources: texts(resources),
+            operations: texts(operations),
+            scope: Some("Namespaced".into()),
+        };
         MutatingWebhook {
-            name: format!("{name}.fleetgate.dev"),
+            name: format!("{name}{suffix}.fleetgate.dev"),
             client_config: WebhookClientConfig {
                 url: Some(format!("{}/clusters/{CALLER}/{path}", self.url)),
                 ca_bundle: self.ca_bundle.clone().map(|pem| ByteString(pem.into())),
                 service: None,
             },
-            rules: Some(vec![RuleWithOperations {
-                api_groups: Some(vec!["networking.k8s.io".into()]),
-                api_versions: Some(vec!["v1".into()]),
-                resources: Some(vec!["ingresses".into()]),
-                operations: Some(operations.iter().map(ToString::to_string).collect()),
-                scope: Some("Namespaced".into()),
-            }]),
+            rules: Some(resources.iter().map(rule).collect()),
             match_conditions: condition
                 .map(|expression| vec![MatchCondition { name: name.into(), expression }]),
             failure_policy: Some(failure_policy.into()),
@@ -121,47 +163,4 @@ impl Template {
             reinvocation_policy: None,
         }
     }
-}
-
-// The expressions are CEL. Zones hold only letters, digits, dots and hyphens, so they need no quoting.
-
-/// Exempts the namespace controller, so that a namespace can still be deleted. CEL cannot see that a namespace is
-/// terminating, but that controller deletes only from one that is.
-fn deletes_a_protected_host(zone: &Zone) -> String {
-    format!(
-        "{}.trim().lowerAscii() == 'true' && {}.split(',').exists(h, h.trim().endsWith('.{zone}')) \
-         && !has(oldObject.metadata.deletionTimestamp) && !(request.userInfo.username in [\
-         'system:serviceaccount:kube-system:namespace-controller', 'system:kube-controller-manager'])",
-        annotation("oldObject", PROTECT),
-        annotation("oldObject", MANAGED_HOSTS),
-    )
-}
-
-fn introduces_a_host(zone: &Zone) -> String {
-    let known = format!(
-        "oldObject != null && ({}.exists(o, o.?host.orValue('') == h) || {}.exists(o, h in o.?hosts.orValue([])))",
-        list("oldObject", "rules"),
-        list("oldObject", "tls")
-    );
-    let is_new = format!("(h == '{zone}' || h.endsWith('.{zone}')) && !({known})");
-    format!(
-        "{}.exists(r, has(r.host) && [r.host].exists(h, {is_new})) || {}.exists(t, t.?hosts.orValue([]).exists(h, {is_new}))",
-        list("object", "rules"),
-        list("object", "tls")
-    )
-}
-
-fn drops_a_live_host(zone: &Zone) -> String {
-    let dropped = |field: &str, key: &str| {
-        let names = format!("exists(e, e.?{key}.orValue('') == h)");
-        format!("({}.{names} && !{}.{names})", list("oldObject", field), list("object", field))
-    };
-    format!(
-        "oldObject != null && !has(object.metadata.deletionTimestamp) && {}.trim().lowerAscii() != 'false' \
-         && {}.split(',').exists(h, h.endsWith('.{zone}') && ({} || {}))",
-        annotation("object", MANAGED),
-        annotation("oldObject", MANAGED_HOSTS),
-        dropped("rules", "host"),
-        dropped("tls", "secretName")
-    )
 }

@@ -1,6 +1,6 @@
 //! What happens to one write of a route.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use fleetgate_shared::{
     host_naming::is_label,
@@ -10,17 +10,15 @@ use fleetgate_shared::{
     sync,
 };
 use kube::ResourceExt;
-use plan::{admission, issuer::Choice};
+use plan::issuer::Choice;
 use tokio::time::timeout;
 
 use super::{
     Admission,
+    guard::{API_DEADLINE, NO_ANSWER, Namer, Sort},
     review::{Request, Verdict},
 };
 use crate::hosts::resolver::{Unavailable, Want};
-
-/// Shorter than the API server's webhook timeout, so that the user sees the hub's message and not a failed call.
-pub(super) const API_DEADLINE: Duration = Duration::from_secs(3);
 
 impl Admission {
     pub(super) async fn decide<K: RouteKind>(
@@ -53,10 +51,7 @@ impl Admission {
                 Verdict::Allow { patch, warnings }
             }
             Ok(Err(refusal)) => Verdict::Refuse(refusal),
-            Err(_) => Verdict::Refuse(
-                "the hub's own cluster does not answer, so the host's owner cannot be checked; try again"
-                    .into(),
-            ),
+            Err(_) => Verdict::Refuse(NO_ANSWER.into()),
         }
     }
 
@@ -82,7 +77,7 @@ impl Admission {
     ) -> Result<Mutation<K>, String> {
         // A terminating route is not mutated, so that nothing blocks its deletion. Controllers still serve it, so any
         // host that is added to it is still checked below.
-        let mutation = if route.is_terminating() {
+        let mut mutation = if route.is_terminating() {
             Mutation::unchanged(route, Vec::new())
         } else if old.is_some_and(|old| old.is_serving(&scope.zone)) && !route.is_serving(&scope.zone) {
             // A replacement comes without the status and annotations by which a cloud's route keeps its host.
@@ -95,21 +90,12 @@ impl Admission {
         let namespace = route.namespace().unwrap_or_default();
         let before: BTreeSet<&str> = old.map(K::names).unwrap_or_default();
         let claimed = mutation.claim.as_ref().map(|claim| claim.host.as_str());
-        for name in mutation.route.names().difference(&before) {
-            if self.index.is_shared_with(name, cluster, &namespace) {
-                continue;
-            }
-            if !scope.zone.contains(name) {
-                admission::check_custom_host(
-                    scope,
-                    &namespace,
-                    name,
-                    self.index.custom_owner(name).as_deref(),
-                )?;
-            } else if Some(*name) != claimed {
-                self.check_named(scope, route, &namespace, name).await?;
-            }
-        }
+        let names = mutation.route.names();
+        let added = names.difference(&before).copied().filter(|name| Some(*name) != claimed);
+        let sort = if route.route_type().is_ingress() { Sort::Ingress } else { Sort::Route };
+        let namer = Namer { cluster, scope, namespace: &namespace, name: &route.name_any(), sort };
+        let warnings = self.check_names(&namer, added.collect()).await?;
+        mutation.warnings.extend(warnings);
         if let Some(claim) = &mutation.claim {
             let host = claim.host.as_str();
             if let Some(refusal) = closed
@@ -148,23 +134,6 @@ impl Admission {
             && old.is_some_and(|old| old.has_tls() && old.current_host(&zone.domain).is_none())
             && !route.names().contains(claim.host.as_str())
             && !self.index.has_copy(&claim.host, cluster, &route.namespace().unwrap_or_default())
-    }
-
-    /// Checks a name in the zone that the user wrote, and that is not the route's managed host.
-    async fn check_named(
-        &self,
-        scope: &Scope,
-        route: &impl RouteKind,
-        namespace: &str,
-        name: &str,
-    ) -> Result<(), String> {
-        let host = admission::host_in_zone(&scope.zone, name)?;
-        let owner = if admission::is_derived_in(scope, namespace, &route.name_any(), &host) {
-            self.resolver.known_owner(&host).or_else(|| Some(admission::tenant(scope, namespace)))
-        } else {
-            self.resolver.owner(&self.writer.hub_cluster, &host).await.map_err(|error| error.to_string())?
-        };
-        admission::check_managed_host(scope, namespace, &host, owner.as_deref())
     }
 
     async fn claim(

@@ -1,6 +1,7 @@
 //! The webhook. Handlers only translate HTTP; `decision` decides.
 
 mod decision;
+mod guard;
 mod protection;
 pub mod review;
 #[cfg(test)]
@@ -15,7 +16,10 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use fleetgate_shared::{ingress::Ingress, listener::Proof, route_kind::RouteKind, scope::Scope};
+use fleetgate_shared::{
+    ingress::Ingress, listener::Proof, protocol::Assignment, route_type::RouteType, scope::Scope, with_kind,
+};
+use serde_json::value::RawValue;
 use tokio::time::timeout;
 
 use self::review::{Review, Verdict};
@@ -26,7 +30,7 @@ use crate::{
     store::{
         identity::Identity,
         index::Index,
-        webhook_config::{DELETION_PATH, INGRESS_PATH},
+        webhook_config::{DELETION_PATH, INGRESS_PATH, OTHERS_PATH},
         writer::Writer,
     },
 };
@@ -50,6 +54,8 @@ enum Rejection {
     Path,
     #[error(transparent)]
     Body(#[from] BadBody),
+    #[error("the object is not of its kind: {0}")]
+    Object(#[from] serde_json::Error),
     #[error("this replica is still starting")]
     Starting,
 }
@@ -60,6 +66,7 @@ impl IntoResponse for Rejection {
             Self::Token => StatusCode::FORBIDDEN,
             Self::Path => StatusCode::NOT_FOUND,
             Self::Body(ref bad) => bad.status(),
+            Self::Object(_) => StatusCode::BAD_REQUEST,
             Self::Starting => StatusCode::SERVICE_UNAVAILABLE,
         };
         (status, self.to_string()).into_response()
@@ -93,39 +100,59 @@ async fn answer(
         return Err(Rejection::Token);
     }
     Proof::give_for(&request);
-    // The only place in admission that names a kind.
     match path {
-        INGRESS_PATH => review::<Ingress>(admission, cluster, Operation::Write, request).await,
-        DELETION_PATH => review::<Ingress>(admission, cluster, Operation::Delete, request).await,
+        INGRESS_PATH | DELETION_PATH => {
+            let Review::<Ingress> { request } = body::json(request).await?;
+            let uid = request.uid.clone();
+            let verdict = match assignment(admission, cluster).await? {
+                Err(verdict) => verdict,
+                Ok(it) if path == DELETION_PATH => {
+                    admission.decide_deletion(cluster, &it.scope, request).await
+                }
+                Ok(it) => admission.decide(cluster, &it, request).await,
+            };
+            Ok((uid, verdict))
+        }
+        OTHERS_PATH => {
+            let Review::<Box<RawValue>> { request } = body::json(request).await?;
+            let uid = request.uid.clone();
+            let verdict = match assignment(admission, cluster).await? {
+                Err(verdict) => verdict,
+                Ok(assignment) => decide_by_kind(admission, cluster, &assignment, request).await?,
+            };
+            Ok((uid, verdict))
+        }
         _ => Err(Rejection::Path),
     }
 }
 
-enum Operation {
-    Write,
-    Delete,
-}
-
-async fn review<K: RouteKind>(
+/// The inner error is the verdict for a cluster that is not registered.
+async fn assignment(
     admission: &Admission,
     cluster: &str,
-    operation: Operation,
-    request: Request,
-) -> Result<(String, Verdict), Rejection> {
-    let Review::<K> { request } = body::json(request).await?;
+) -> Result<Result<Arc<Assignment>, Verdict>, Rejection> {
     timeout(SYNC_DEADLINE, admission.index.synced()).await.map_err(|_| Rejection::Starting)?;
-    let uid = request.uid.clone();
-    let verdict = match (admission.index.assignment(cluster), operation) {
-        (None, _) => Verdict::allow(vec![format!(
-            "the cluster {cluster} is not registered, so this {} is left as it is. Register the cluster, or \
+    Ok(admission.index.assignment(cluster).ok_or_else(|| {
+        Verdict::allow(vec![format!(
+            "the cluster {cluster} is not registered, so this object is left as it is. Register the cluster, or \
              delete the webhook configurations named {}",
-            K::kind(&()),
             admission.scope.instance
-        )]),
-        (Some(assignment), Operation::Write) => admission.decide(cluster, &assignment, request).await,
-        (Some(assignment), Operation::Delete) => {
-            admission.decide_deletion(cluster, &assignment.scope.zone, request).await
-        }
+        )])
+    }))
+}
+
+async fn decide_by_kind(
+    admission: &Admission,
+    cluster: &str,
+    assignment: &Assignment,
+    request: review::Request<Box<RawValue>>,
+) -> serde_json::Result<Verdict> {
+    let Some(kind) = RouteType::named(&request.kind.kind) else {
+        return Ok(admission.decide_listeners(cluster, &assignment.scope, request.parse()?).await);
     };
-    Ok((uid, verdict))
+    Ok(with_kind!(kind, K => if request.object.is_some() {
+        admission.decide::<K>(cluster, assignment, request.parse()?).await
+    } else {
+        admission.decide_deletion::<K>(cluster, &assignment.scope, request.parse()?).await
+    }))
 }

@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use fleetgate_shared::{
-    annotation::PROTECT,
-    host_naming::{Host, Zone},
-    kubernetes::client,
-    route_kind::RouteKind,
+    annotation::PROTECT, host_naming::Host, kubernetes::client, route_kind::RouteKind, scope::Scope,
 };
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -15,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     Admission,
-    decision::API_DEADLINE,
+    guard::API_DEADLINE,
     review::{Request, Verdict},
 };
 
@@ -26,13 +23,15 @@ impl Admission {
     pub(super) async fn decide_deletion<K: RouteKind>(
         &self,
         cluster: &str,
-        zone: &Zone,
+        scope: &Scope,
         request: Request<K>,
     ) -> Verdict {
         let protected = request.old_object.filter(|route| {
             route.annotations().get(PROTECT).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
         });
-        let Some((host, uid)) = protected.and_then(|route| route.current_host(zone).zip(route.uid())) else {
+        let host_of =
+            |route: &K| route.current_host(&scope.zone).or_else(|| Some(route.current_claim(scope)?.host));
+        let Some((host, uid)) = protected.and_then(|route| host_of(&route).zip(route.uid())) else {
             return Verdict::allow(Vec::new());
         };
         sleep(SETTLE).await;

@@ -2,8 +2,8 @@
 
 use data_encoding::BASE64;
 use json_patch::Patch;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json, value::RawValue};
 
 #[derive(Deserialize)]
 pub struct Review<K> {
@@ -14,10 +14,25 @@ pub struct Review<K> {
 #[serde(rename_all = "camelCase")]
 pub struct Request<K> {
     pub uid: String,
+    #[serde(default)]
+    pub kind: Kind,
     pub namespace: Option<String>,
     pub object: Option<K>,
     pub old_object: Option<K>,
     pub dry_run: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Kind {
+    pub kind: String,
+}
+
+impl Request<Box<RawValue>> {
+    pub fn parse<K: DeserializeOwned>(self) -> serde_json::Result<Request<K>> {
+        let Self { uid, kind, namespace, object, old_object, dry_run } = self;
+        let parse = |raw: Option<Box<RawValue>>| raw.map(|raw| serde_json::from_str(raw.get())).transpose();
+        Ok(Request { uid, kind, namespace, object: parse(object)?, old_object: parse(old_object)?, dry_run })
+    }
 }
 
 #[derive(Debug)]

@@ -44,7 +44,7 @@ fn host_names_are_derived_alike() {
 
     for entry in hosts {
         let [namespace, name, host] = ["namespace", "name", "host"].map(|it| entry[it].as_str().unwrap());
-        assert_eq!(zone.derived_host(namespace, name).as_str(), host);
+        assert_eq!(zone.derived_host(Default::default(), namespace, name).as_str(), host);
     }
 }
 

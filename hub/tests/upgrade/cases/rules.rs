@@ -16,7 +16,8 @@ const DOMAIN: &str = "www.contested.test";
 
 /// By cluster, what it has before it joins. The webhook would refuse these later.
 pub(crate) fn earlier_ingresses() -> Vec<(&'static str, Value)> {
-    let derived = |name| ZONE.parse::<Zone>().unwrap().derived_host("apps", name).to_string();
+    let derived =
+        |name| ZONE.parse::<Zone>().unwrap().derived_host(Default::default(), "apps", name).to_string();
     let foreign = |name: &str, host: &str| {
         let mut manifest = with_rules(name, &[rule(host, &["/guest"])]);
         manifest["metadata"]["namespace"] = GUEST.into();

@@ -10,7 +10,7 @@ use crate::route::Route;
     group = "fleetgate.dev",
     version = "v1alpha1",
     kind = "RouteSlice",
-    doc = "A share of the managed Ingresses of one cluster, as last reported.",
+    doc = "A share of the managed routes of one cluster, as last reported.",
     namespaced,
     category = "fleetgate",
     derive = "PartialEq",

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Clients, Conditions, Lifecycle};
-use crate::{epoch::Epoch, protocol::Delivery, scope::NO_CLASS};
+use crate::{epoch::Epoch, gateway::Gateways, protocol::Delivery, scope::NO_CLASS};
 
 const fn default_weight() -> i32 {
     100
@@ -138,6 +138,9 @@ pub struct WorkloadClusterStatus {
     /// Ingresses that name no class.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cloud_classes: Vec<String>,
+    /// The Gateways that have opted in, by namespace/name. One that is deleted stays while a route names it.
+    #[serde(default, skip_serializing_if = "Gateways::is_empty")]
+    pub gateways: Gateways,
 }
 
 impl WorkloadCluster {
@@ -166,6 +169,10 @@ impl WorkloadCluster {
     pub fn cloud_classes(&self) -> BTreeSet<String> {
         let reported = self.status.iter().flat_map(|status| status.cloud_classes.iter().cloned());
         reported.chain(self.has_label(Self::NO_CLASS_LABEL, "cloud").then(|| NO_CLASS.into())).collect()
+    }
+
+    pub fn gateways(&self) -> Gateways {
+        self.status.as_ref().map(|status| status.gateways.clone()).unwrap_or_default()
     }
 
     fn has_label(&self, key: &str, value: &str) -> bool {

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use super::{Host, MAX_LABEL, MAX_ZONE, NameError, host::looks_derived, is_label};
-use crate::digest;
+use crate::{digest, route_type::RouteType};
 
 /// A domain given over to fleetgate, in lower case and without the final dot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,9 +16,18 @@ impl Zone {
         &self.0
     }
 
+    pub fn default_name_server(&self) -> String {
+        format!("ns.{self}")
+    }
+
     /// Whether `name` is the zone itself or anything under it, wildcards included.
     pub fn contains(&self, name: &str) -> bool {
         name.strip_suffix(&self.0).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    }
+
+    /// Whether `name` is a wildcard over a domain that the zone is under. In Gateway API that covers every host.
+    pub fn is_under_wildcard(&self, name: &str) -> bool {
+        name.strip_prefix('*').is_some_and(|parent| self.0.ends_with(parent))
     }
 
     /// `name` as a host, if it is a single label under the zone.
@@ -33,14 +42,22 @@ impl Zone {
         (name.contains('.') && !self.contains(&name)).then_some(name)
     }
 
-    pub fn derived_host(&self, namespace: &str, name: &str) -> Host {
-        self.hashed_host(namespace, name, &[])
+    pub fn derived_host(&self, kind: RouteType, namespace: &str, name: &str) -> Host {
+        self.hashed_host(namespace, name, kind.in_hash().as_slice())
     }
 
-    /// The host of an Ingress that is isolated in `cluster`. `chosen` says whether `name` is a chosen label
-    /// or the Ingress's name.
-    pub(crate) fn isolated_host(&self, namespace: &str, name: &str, chosen: bool, cluster: &str) -> Host {
-        self.hashed_host(namespace, name, &[cluster.as_bytes(), if chosen { b"chosen" } else { b"derived" }])
+    /// The host of a route that is isolated in `cluster`. `name` is that of a route of the kind `derived_for`, or else a
+    /// chosen label.
+    pub(crate) fn isolated_host(
+        &self,
+        derived_for: Option<RouteType>,
+        namespace: &str,
+        name: &str,
+        cluster: &str,
+    ) -> Host {
+        let mut rest = vec![cluster.as_bytes(), if derived_for.is_some() { b"derived" } else { b"chosen" }];
+        rest.extend(derived_for.and_then(RouteType::in_hash));
+        self.hashed_host(namespace, name, &rest)
     }
 
     fn hashed_host(&self, namespace: &str, name: &str, rest: &[&[u8]]) -> Host {

@@ -15,10 +15,6 @@ use crate::{
 /// Follows the host if the policy has added the `tls` entry too.
 pub(super) const WITH_TLS: &str = "tls";
 
-pub(super) fn key(instance: &str) -> String {
-    format!("{CARRIED_PREFIX}{instance}")
-}
-
 pub(super) struct Carried<'a> {
     pub(super) instance: &'a str,
     host: &'a str,

@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Refusal, added::Origin, intent::Wish};
 use crate::{
     annotation::SOURCE_HOST,
     host_naming::Host,
     ingress::{Ingress, rule_host, rule_paths},
-    route_kind::RouteKind,
+    route_kind::{Refusal, RouteKind, added::Origin, intent::Wish},
 };
 
 /// Any of these makes cert-manager's ingress-shim issue for every `tls` entry that has hosts.

@@ -1,27 +1,27 @@
 //! Gives an Ingress its managed host. Pure: the webhook and the sync loop get the same answer.
 
-mod added;
 mod carried;
+mod eligibility;
 mod entries;
-mod intent;
-pub(super) mod patch;
-pub(super) mod policy;
+pub(crate) mod policy;
 
 use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 use serde_json::Value;
 
-use self::{
-    added::{Added, Origin},
-    carried::Carried,
-    intent::{Intent, Wish},
-};
+use self::carried::Carried;
 use super::{Ingress, altered, rule_host, rule_paths, secret_name, tls_hosts};
 use crate::{
-    annotation::{ADDED, HOST, MANAGED_HOSTS},
+    annotation::{ADDED, HOST, MANAGED_HOSTS, carried_key},
     host_naming::Host,
-    route_kind::{Claim, Mutation, Refusal, RouteKind},
+    route_kind::{
+        Claim, Mutation, Refusal, RouteKind,
+        added::{Added, Origin},
+        intent::{self, Intent, Wish},
+        patch::{annotate, exchange},
+    },
+    route_type::RouteType,
     scope::Scope,
 };
 
@@ -31,7 +31,7 @@ const MAX_PATHS: usize = 5000;
 pub fn mutate(scope: &Scope, ingress: &Ingress) -> Result<Mutation<Ingress>, Refusal> {
     let mut warnings = Vec::new();
     let mut draft = Draft::of(scope, ingress);
-    let claim = match intent::read(scope, ingress, &mut warnings)? {
+    let claim = match intent::read(scope, ingress, eligibility::is_wanted, &mut warnings)? {
         Intent::Ignore => return Ok(Mutation::unchanged(ingress, warnings)),
         Intent::Release => None,
         Intent::Manage(wish) => draft.add_host(&wish, &mut warnings)?,
@@ -123,7 +123,7 @@ impl<'a> Draft<'a> {
         }
         let host = self
             .scope
-            .host(&ingress.namespace().unwrap_or_default(), name, wish.chosen.as_deref())
+            .host(RouteType::Ingress, &ingress.namespace().unwrap_or_default(), name, wish.chosen.as_deref())
             .map_err(|error| Refusal::annotation(ingress, HOST, error))?;
 
         if !self.users_rules.iter().any(|rule| rule_host(rule) == host.as_str()) {
@@ -168,27 +168,7 @@ impl<'a> Draft<'a> {
         let hosts: BTreeSet<&str> = other_zones.chain(claim.map(|claim| claim.host.as_str())).collect();
         annotate(&mut ingress, MANAGED_HOSTS, Vec::from_iter(hosts).join(","));
         annotate(&mut ingress, ADDED, self.added.annotation());
-        annotate(&mut ingress, &carried::key(&self.scope.instance), String::new());
+        annotate(&mut ingress, &carried_key(&self.scope.instance), String::new());
         ingress
-    }
-}
-
-/// Replaces the entry at `old` with `new`. An unchanged entry keeps its position, or two instances would keep
-/// reordering each other's entries. A carried one does not, since two instances' policies run in any order.
-fn exchange(list: &mut Vec<Value>, old: Option<usize>, new: Option<Value>, was_carried: bool) {
-    if let Some(position) = old {
-        if !was_carried && list.get(position) == new.as_ref() {
-            return;
-        }
-        list.remove(position);
-    }
-    list.extend(new);
-}
-
-fn annotate(ingress: &mut Ingress, key: &str, value: String) {
-    if !value.is_empty() {
-        ingress.annotations_mut().insert(key.to_owned(), value);
-    } else if let Some(annotations) = &mut ingress.metadata.annotations {
-        annotations.remove(key);
     }
 }

@@ -7,25 +7,19 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    carried::{self, WITH_TLS},
-    entries::SHIM_ANNOTATIONS,
-};
+use super::{carried::WITH_TLS, entries::SHIM_ANNOTATIONS};
 use crate::{
-    annotation::{COMPONENT, HOST, MANAGED, MANAGED_HOSTS, PROBED_PREFIX, SOURCE_HOST, TLS},
+    annotation::{MANAGED_HOSTS, PROBED_PREFIX, SOURCE_HOST, TLS, carried_key},
     host_naming::Zone,
-    kubernetes::client::FIELD_MANAGER,
     protocol::Assignment,
+    route_kind::cel::{NEW, OLD, add, has_annotation, keeps_its_host, list_as_managed, pointer, typed},
     webhook::{cel_annotation as annotation, cel_list as list},
 };
 
-const NEW: &str = "object";
-const OLD: &str = "oldObject";
-
 /// It spells out the API server's defaults, so that a stored policy can be compared with it.
-pub(in crate::ingress) fn spec(assignment: &Assignment) -> Value {
+pub(crate) fn spec(assignment: &Assignment) -> Value {
     let (instance, zone) = (&assignment.scope.instance, &assignment.scope.zone);
-    let marker = carried::key(instance);
+    let marker = carried_key(instance);
     let rule = |operation: &str| {
         json!({
             "apiGroups": ["networking.k8s.io"], "apiVersions": ["v1"], "resources": ["ingresses"],
@@ -105,12 +99,7 @@ fn dropped_hosts(zone: &Zone) -> String {
 fn carries() -> String {
     [
         "size(variables.dropped) > 0".into(),
-        format!("!has({NEW}.metadata.deletionTimestamp)"),
-        format!("{} != 'false'", typed(NEW, MANAGED)),
-        format!("{} == {}", typed(NEW, HOST), typed(OLD, HOST)),
-        format!("{} != 'webhook'", annotation(NEW, COMPONENT)),
-        // A clean-up must end, even if the account has lost the right to remove the policy.
-        format!("request.?options.?fieldManager.orValue('') != '{FIELD_MANAGER}'"),
+        keeps_its_host(),
         format!(
             "(size(variables.sources) > 0 || (has({NEW}.spec.defaultBackend) && !{}))",
             has_annotation(SOURCE_HOST)
@@ -126,7 +115,7 @@ fn carries() -> String {
     .join(" && ")
 }
 
-/// The patch. A replacement comes without the annotations, so the one that names the host is put back too.
+/// The patch.
 fn carry(marker: &str) -> String {
     let rule = format!("{{'host': dyn(variables.host), 'http': dyn({{'paths': {}}})}}", paths());
     let is_for_shim = SHIM_ANNOTATIONS.map(has_annotation).join(" || ");
@@ -134,17 +123,12 @@ fn carry(marker: &str) -> String {
         "{is_for_shim} ? dyn({{'secretName': variables.host}}) \
          : dyn({{'hosts': dyn([variables.host]), 'secretName': dyn(variables.host)}})"
     );
-    let hosts = format!(
-        "({}.split(',').filter(h, h != '' && h != variables.host) + [variables.host]).join(',')",
-        annotation(NEW, MANAGED_HOSTS)
-    );
     let marked = format!(
         "variables.host + (variables.addsTls || '{WITH_TLS}' in variables.marker ? ',{WITH_TLS}' : '')"
     );
     format!(
-        "(has({NEW}.metadata.annotations) ? [] : [{}]) + [{}, {}, {}] + (variables.addsTls ? [{}] : [])",
-        add("/metadata/annotations", "{}"),
-        add(&pointer(MANAGED_HOSTS), &hosts),
+        "{} + [{}, {}] + (variables.addsTls ? [{}] : [])",
+        list_as_managed("variables.host"),
         add(&pointer(marker), &marked),
         add("/spec/rules", &format!("{} + [{rule}]", list(NEW, "rules"))),
         add("/spec/tls", &format!("{} + [{entry}]", list(NEW, "tls"))),
@@ -173,20 +157,4 @@ fn uses_key(object: &str) -> String {
 
 fn lists_host(object: &str) -> String {
     format!("{}.exists(t, variables.host in t.?hosts.orValue([]))", list(object, "tls"))
-}
-
-fn has_annotation(key: &str) -> String {
-    format!("{NEW}.metadata.?annotations[?'{key}'].hasValue()")
-}
-
-fn typed(object: &str, key: &str) -> String {
-    format!("{}.trim().lowerAscii()", annotation(object, key))
-}
-
-fn add(path: &str, value: &str) -> String {
-    format!("JSONPatch{{op: 'add', path: '{path}', value: {value}}}")
-}
-
-fn pointer(annotation: &str) -> String {
-    json_patch::jsonptr::PointerBuf::from_tokens(["metadata", "annotations", annotation]).to_string()
 }

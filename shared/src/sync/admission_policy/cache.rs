@@ -9,7 +9,7 @@ use futures::{
 use kube::Client;
 use tokio::time::sleep;
 
-use super::{Found, Part, Version, is_unavailable, served_version};
+use super::{Found, Part, Version, served_version};
 use crate::{
     kubernetes::{
         client,
@@ -17,7 +17,6 @@ use crate::{
         watch::{RETRY_OPTIONAL, changes, named},
     },
     protocol::{Assignment, PolicyState},
-    route_kind::RouteKind,
 };
 
 /// An API appears only when an API server restarts, and many clusters never get this one.
@@ -69,15 +68,15 @@ impl Policies {
 type Updates<'a> = BoxStream<'a, kube::Result<Update>>;
 
 /// After a 403 or 404 it starts over with discovery, since an upgrade of the cluster may have changed the version.
-pub(in crate::sync) fn updates<'a, K: RouteKind>(client: &Client, assignment: &'a Assignment) -> Updates<'a> {
+pub(in crate::sync) fn updates<'a>(client: &Client, assignment: &'a Assignment) -> Updates<'a> {
     let client = client.clone();
-    let start_after = move |pause| attempt::<K>(client.clone(), assignment, pause);
+    let start_after = move |pause| attempt(client.clone(), assignment, pause);
     let attempts =
         stream::unfold((start_after(Duration::ZERO), start_after), async |(mut running, start_after)| {
             let (cause, pause) = match running.next().await? {
                 Ok(Update::Off(cause)) => (cause, RETRY_NOT_SERVED),
                 Err(error) if client::is_missing(&error) => (PolicyState::NotServed, RETRY_OPTIONAL),
-                Err(error) if is_unavailable(&error) => (PolicyState::Forbidden, RETRY_OPTIONAL),
+                Err(error) if client::is_unavailable(&error) => (PolicyState::Forbidden, RETRY_OPTIONAL),
                 other => return Some((other, (running, start_after))),
             };
             Some((Ok(Update::Off(cause)), (start_after(pause), start_after)))
@@ -85,14 +84,14 @@ pub(in crate::sync) fn updates<'a, K: RouteKind>(client: &Client, assignment: &'
     attempts.boxed()
 }
 
-fn attempt<K: RouteKind>(client: Client, assignment: &Assignment, pause: Duration) -> Updates<'_> {
+fn attempt(client: Client, assignment: &Assignment, pause: Duration) -> Updates<'_> {
     let discovery = async move {
         sleep(pause).await;
         let Some(version) = served_version(&client).await? else {
             return Ok(stream::iter([Ok(Update::Off(PolicyState::NotServed))]).boxed());
         };
         let watches = Part::BOTH.map(|part| {
-            let wanted = part.wanted::<K>(assignment, version);
+            let wanted = part.wanted(assignment, version);
             let project = move |stored| Some(Found::of(assignment, &wanted, &stored));
             let found = changes(part.api(&client, version), named(&assignment.scope.instance), project);
             found.map_ok(move |change| Update::Changed(part, version, change)).boxed()

@@ -3,14 +3,13 @@
 use super::{Part, Version};
 use crate::{
     protocol::{OwnWebhooks, PolicyState, WebhookState},
-    route_kind::RouteKind,
     sync::{
         action::{Action, ActionError, Subject},
         diff::{Diff, Findings},
     },
 };
 
-impl<K: RouteKind> Diff<'_, K> {
+impl Diff<'_> {
     pub(in crate::sync) fn check_admission_policy(&self, findings: &mut Findings) {
         let policies = &self.cluster.policies;
         findings.report.admission_policy = match (self.desired.admission_policy, policies.listed_at()) {

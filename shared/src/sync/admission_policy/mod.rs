@@ -17,9 +17,9 @@ use super::{
     webhooks::{probe, receipt},
 };
 use crate::{
+    gateway, ingress,
     kubernetes::{client, table::Row},
     ownership,
-    route_kind::RouteKind,
     webhook::{AKS_OPT_OUT, GROUP},
 };
 
@@ -54,10 +54,14 @@ impl Part {
         Api::all_with(client.clone(), &self.resource(version))
     }
 
-    fn wanted<K: RouteKind>(self, assignment: &Assignment, version: Version) -> DynamicObject {
+    fn wanted(self, assignment: &Assignment, version: Version) -> DynamicObject {
         let name = &assignment.scope.instance;
         let spec = match self {
-            Self::Policy => K::admission_policy(assignment),
+            Self::Policy => {
+                let mut spec = ingress::mutation::policy::spec(assignment);
+                gateway::policy::extend(&mut spec, &assignment.scope);
+                spec
+            }
             Self::Binding => json!({"policyName": name}),
         };
         let mut wanted = DynamicObject::new(name, &self.resource(version)).data(json!({"spec": spec}));
@@ -110,19 +114,15 @@ async fn served_version(client: &Client) -> kube::Result<Option<Version>> {
     Ok(None)
 }
 
-fn is_unavailable(error: &kube::Error) -> bool {
-    matches!(client::status_code(error), Some(403 | 404))
-}
-
 /// Creates the object, or replaces the version `seen` whole, which undoes any edit.
-pub(super) async fn write<K: RouteKind>(
+pub(super) async fn write(
     client: &Client,
     assignment: &Assignment,
     part: Part,
     version: Version,
     seen: Option<ObjectMeta>,
 ) -> Result<Update, ActionError> {
-    let (api, mut wanted) = (part.api(client, version), part.wanted::<K>(assignment, version));
+    let (api, mut wanted) = (part.api(client, version), part.wanted(assignment, version));
     wanted.metadata.resource_version = seen.and_then(|seen| seen.resource_version);
     let stored = match wanted.metadata.resource_version {
         Some(_) => api.replace(&wanted.name_any(), &client::post(), &wanted).await?,
@@ -159,7 +159,7 @@ async fn stored(client: &Client, instance: &str) -> kube::Result<Vec<(Part, Vers
         }
         Ok(stored)
     };
-    listing.await.or_else(|error| if is_unavailable(&error) { Ok(Vec::new()) } else { Err(error) })
+    listing.await.or_else(|error| if client::is_unavailable(&error) { Ok(Vec::new()) } else { Err(error) })
 }
 
 pub(super) async fn remove_all(client: &Client, assignment: &Assignment) -> kube::Result<()> {
@@ -178,12 +178,12 @@ pub async fn policy_owner(client: &Client, instance: &str) -> kube::Result<Optio
 }
 
 /// Checks that the API server runs the policy. With the API on and the feature gate off, it only stores it.
-pub(super) async fn dry_run<K: RouteKind>(client: &Client, assignment: &Assignment) -> Result<(), String> {
-    let probe = probe::create::<K>(client, assignment).await;
+pub(super) async fn dry_run(client: &Client, assignment: &Assignment) -> Result<(), String> {
+    let probe = probe::create(client, assignment).await;
     match probe.outcome {
         _ if probe.policy_ran => return Ok(()),
         Ok(answer) if receipt::has_policys_mark(&assignment.scope.instance, &answer) => return Ok(()),
-        Err(error) if !probe.was_called => return Err(probe::failed::<K>(&error)),
+        Err(error) if !probe.was_called => return Err(probe::failed(&error)),
         _ => {}
     }
     Err("the API server stores the policy but does not run it. Switch on its feature gate and its admission \

@@ -3,11 +3,10 @@
 use std::{collections::HashSet, sync::Arc};
 
 use crate::{
+    ingress::controller,
     route::Route,
-    route_kind::{
-        RouteKind,
-        companion::{Found, Need},
-    },
+    route_kind::companion::{Found, Need},
+    route_type::RouteType::Ingress,
     sync::{
         action::{Action, ActionError, Subject},
         diff::{Diff, Findings, warning},
@@ -15,7 +14,7 @@ use crate::{
     },
 };
 
-impl<K: RouteKind> Diff<'_, K> {
+impl Diff<'_> {
     /// Writes the companion if one is needed, and sets `tls_problem` while the controller cannot serve the
     /// certificate. `route` must already have its rule and its key.
     pub(in crate::sync) fn check_companion(
@@ -26,28 +25,28 @@ impl<K: RouteKind> Diff<'_, K> {
         findings: &mut Findings,
     ) {
         let (Some(wanted), Some(path)) = (&managed.companion, managed.companion_path()) else { return };
-        let (need, found, kind) = (self.need(managed), self.found_companion(&path), K::kind(&()));
+        let (need, found) = (self.need(managed), self.found_companion(&path));
         let mut lasting = |problem: String| {
             findings.actions.push(warning(observed, "TlsNotServed", problem.clone()));
             Some(problem)
         };
-        route.tls_problem = match (&need, self.errors.get(&Subject::Route(path.clone()))) {
+        route.tls_problem = match (&need, self.errors.get(&Subject::Route(Ingress, path.clone()))) {
             (Need::Nothing, _) => return,
             (Need::Impossible(cause), _) => {
                 route.tls_problem = lasting(cause.clone());
                 return;
             }
             (_, Some(ActionError::Refused(cause))) => lasting(format!(
-                "its controller needs a second {kind} for TLS, which cannot be written: {cause}"
+                "its controller needs a second Ingress for TLS, which cannot be written: {cause}"
             )),
             (_, Some(ActionError::Foreign)) => {
-                lasting(format!("the {kind} {path} is not fleetgate's; delete or rename it"))
+                lasting(format!("the Ingress {path} is not fleetgate's; delete or rename it"))
             }
             _ => match found.filter(|found| found.serves) {
-                None => Some(format!("a second {kind} for TLS is being made")),
+                None => Some("a second Ingress for TLS is being made".into()),
                 Some(_) if need == Need::Companion => None,
                 Some(found) if found.addresses.is_empty() => {
-                    Some(format!("the {kind} {path}, which serves its TLS, has no address yet"))
+                    Some(format!("the Ingress {path}, which serves its TLS, has no address yet"))
                 }
                 Some(_) => None,
             },
@@ -64,12 +63,12 @@ impl<K: RouteKind> Diff<'_, K> {
     }
 
     pub(in crate::sync) fn check_spare_companions(&self, findings: &mut Findings) {
-        let managed = self.cluster.routes.values().flat_map(|observed| observed.managed());
+        let managed = self.cluster.routes(Ingress).table.values().flat_map(|observed| observed.managed());
         let needed: HashSet<String> = managed
             .filter(|managed| matches!(self.need(managed), Need::Companion | Need::CompanionWithAddress))
             .filter_map(Managed::companion_path)
             .collect();
-        for (path, observed) in self.cluster.routes.iter() {
+        for (path, observed) in self.cluster.routes(Ingress).table.iter() {
             if observed.companion.is_some() && !needed.contains(path) {
                 findings
                     .actions
@@ -84,7 +83,7 @@ impl<K: RouteKind> Diff<'_, K> {
         };
         match &self.cluster.classes {
             Some(classes) => {
-                K::companion_need(&Vec::from_iter(classes.values().map(Arc::as_ref)), wanted.class.as_deref())
+                controller::need(&Vec::from_iter(classes.values().map(Arc::as_ref)), wanted.class.as_deref())
             }
             // The classes cannot be read, so keep a companion that exists and create no new one.
             None => match self.found_companion(&path) {
@@ -96,6 +95,6 @@ impl<K: RouteKind> Diff<'_, K> {
     }
 
     fn found_companion(&self, path: &str) -> Option<&Found> {
-        self.cluster.routes.get(path)?.companion.as_ref()
+        self.cluster.routes(Ingress).table.get(path)?.companion.as_ref()
     }
 }

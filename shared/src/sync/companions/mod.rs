@@ -1,4 +1,4 @@
-//! Keeps a companion beside each route whose controller needs one.
+//! Keeps a companion beside each Ingress whose controller needs one.
 
 mod diff;
 
@@ -11,18 +11,19 @@ use serde_json::json;
 use super::{ActionError, Assignment};
 use crate::{
     host_naming::Host,
+    ingress::Ingress,
     kubernetes::client,
     ownership::Component,
     route_kind::{RouteKind, companion::Companion},
 };
 
-pub(super) async fn write<K: RouteKind>(
+pub(super) async fn write(
     client: &Client,
     assignment: &Assignment,
     source: &ObjectMeta,
     host: &Host,
-) -> Result<K, ActionError> {
-    let api = client::api_beside::<K>(client, source);
+) -> Result<Ingress, ActionError> {
+    let api = client::api_beside::<Ingress>(client, source);
     let source = api.get(source.name.as_deref().unwrap_or_default()).await?;
     let companion =
         source.companion(&assignment.scope.zone, host).filter(|_| source.has_rule_for(host.as_str()));
@@ -36,14 +37,14 @@ pub(super) async fn write<K: RouteKind>(
         json!(assignment.hub.component_metadata(Component::Companion, &wanted.name).labels);
     let params = PatchParams::apply(client::FIELD_MANAGER).force();
     let stored = api.patch(&wanted.name, &params, &Patch::Apply(&manifest)).await?;
-    if !assignment.hub.owns_component(Component::Companion, stored.meta())
-        || stored.read_companion().revision != wanted.revision
+    if !assignment.hub.owns_component(Component::Companion, &stored.metadata)
+        || stored.read_companion().is_none_or(|found| found.revision != wanted.revision)
     {
         return Err(ActionError::Refused("the cluster changes it as it is written".into()));
     }
     Ok(stored)
 }
 
-pub(super) async fn remove<K: RouteKind>(client: &Client, companion: &ObjectMeta) -> kube::Result<()> {
-    client::delete_unchanged(&client::api_beside::<K>(client, companion), companion).await
+pub(super) async fn remove(client: &Client, companion: &ObjectMeta) -> kube::Result<()> {
+    client::delete_unchanged(&client::api_beside::<Ingress>(client, companion), companion).await
 }

@@ -30,10 +30,7 @@ use crate::{
         watch::{RETRY_OPTIONAL, cause, everything, publish},
     },
     route::Route,
-    route_kind::{
-        RouteKind,
-        backends::{Backends, ServiceState, Verdict},
-    },
+    route_kind::backends::{Backends, ServiceState, Verdict},
     scheduling::Backoff,
     scope::Coverage,
 };
@@ -70,9 +67,9 @@ impl Endpoints {
     }
 }
 
-impl<K: RouteKind> Diff<'_, K> {
+impl Diff<'_> {
     pub(super) fn check_backends(&self, findings: &mut Findings) {
-        let managed = self.cluster.routes.values().flat_map(|observed| observed.managed());
+        let managed = self.read_routes().flat_map(|observed| observed.managed());
         findings.backends = managed.flat_map(|managed| &managed.backends.services).cloned().collect();
         findings
             .report
@@ -95,7 +92,7 @@ pub(super) async fn run(
     loop {
         let started = Instant::now();
         match follow(client, &mut wanted, &endpoints).await {
-            Err(error) if matches!(client::status_code(&error), Some(403 | 404)) => {
+            Err(error) if client::is_unavailable(&error) => {
                 publish(&endpoints, Endpoints::Forbidden);
                 sleep(RETRY_OPTIONAL).await;
                 continue;

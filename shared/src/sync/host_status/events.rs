@@ -6,7 +6,7 @@ use kube::Client;
 use tokio::time::Instant;
 
 use super::status::{KEY_PENDING, NOT_ADOPTED, Status, WARNED};
-use crate::{host_naming::Host, kubernetes::event, protocol::CopyState, route_kind::RouteKind};
+use crate::{host_naming::Host, kubernetes::event, protocol::CopyState};
 
 /// How long a route must wait before it gets a `Waiting` Event. Every new route waits for a moment.
 pub(super) const PATIENCE: Duration = Duration::from_secs(1);
@@ -99,8 +99,8 @@ impl Announced {
     }
 }
 
-pub(super) async fn tell<K: RouteKind>(client: &Client, status: &Status, is_old: bool) -> kube::Result<()> {
-    let Status { route, host, state: Some(state), .. } = status else { return Ok(()) };
+pub(super) async fn tell(client: &Client, status: &Status, is_old: bool) -> kube::Result<()> {
+    let Status { kind, route, host, state: Some(state), .. } = status else { return Ok(()) };
     let (reason, words) = match (&state.unready, &state.unpublished) {
         (Some(cause), _) => ("Waiting", format!("is not ready in this cluster. {}", cause.message)),
         (None, Some(cause)) => {
@@ -109,7 +109,7 @@ pub(super) async fn tell<K: RouteKind>(client: &Client, status: &Status, is_old:
         (None, None) => ("Ready", "is ready in this cluster, which is in DNS.".into()),
     };
     let (object, message) = (
-        event::about::<K>(route),
+        event::about_one_of(kind.resource(), route),
         format!("{host} {words} `fleetgate explain {host}` shows the whole fleet."),
     );
     if is_old {
@@ -122,7 +122,7 @@ pub(super) async fn tell<K: RouteKind>(client: &Client, status: &Status, is_old:
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{host_naming::Zone, protocol::Cause};
+    use crate::{host_naming::Zone, route::Cause};
 
     /// `state` is a reason, "Ready", "unknown", or "gone" for no route.
     fn statuses(label: &str, state: &str) -> Vec<Status> {
@@ -138,6 +138,7 @@ mod tests {
             _ => Some(CopyState { unready: cause, ..CopyState::default() }),
         };
         vec![Status {
+            kind: Default::default(),
             route: Default::default(),
             host: host.unwrap(),
             is_terminating: false,

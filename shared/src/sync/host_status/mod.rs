@@ -5,7 +5,7 @@ mod objects;
 mod status;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     convert::Infallible,
     mem::replace,
     time::Duration,
@@ -36,7 +36,7 @@ use crate::{
         watch::{RETRY_OPTIONAL, changes, everything},
     },
     protocol::{Assignment, Desired, Report, WebhookState},
-    route_kind::RouteKind,
+    route_type::RouteType,
     scheduling::Debouncer,
     scope::Coverage,
 };
@@ -65,7 +65,7 @@ pub(super) struct Trouble {
     pub(super) write_failure: Option<String>,
 }
 
-pub(super) async fn run<K: RouteKind>(
+pub(super) async fn run(
     client: &Client,
     assignment: &Assignment,
     desired: watch::Receiver<Desired>,
@@ -80,7 +80,7 @@ pub(super) async fn run<K: RouteKind>(
             Coverage::HubIngress { .. } => std::future::pending().await,
         }
     };
-    tokio::join!(watching, tell::<K>(client, assignment, desired, report, &cache, &trouble, count_failure)).0
+    tokio::join!(watching, tell(client, assignment, desired, report, &cache, &trouble, count_failure)).0
 }
 
 /// No error of this watch stops the sync loop.
@@ -103,7 +103,7 @@ async fn follow(
                     set_lacking(false);
                 }
                 Err(error) => {
-                    if matches!(client::status_code(&error), Some(403 | 404)) {
+                    if client::is_unavailable(&error) {
                         set_lacking(true);
                     }
                     break;
@@ -115,7 +115,7 @@ async fn follow(
     }
 }
 
-async fn tell<K: RouteKind>(
+async fn tell(
     client: &Client,
     assignment: &Assignment,
     mut desired: watch::Receiver<Desired>,
@@ -141,14 +141,15 @@ async fn tell<K: RouteKind>(
             debouncer.pass(DEBOUNCE).await;
         }
         review_at = None;
-        let (statuses, is_in_charge) = {
+        let (statuses, is_in_charge, unread) = {
             let (desired, report) = (desired.borrow_and_update(), report.borrow_and_update());
             let Some(report) = report.as_ref().filter(|report| !desired.is_superseded_in(report)) else {
                 continue;
             };
             (
-                Status::of_all(report, &K::kind(&()), &assignment.scope, &desired),
+                Status::of_all(report, &assignment.scope, &desired),
                 report.webhook == WebhookState::Working,
+                report.unread.clone(),
             )
         };
         pauses.retain(|_, until| *until > Instant::now());
@@ -156,12 +157,12 @@ async fn tell<K: RouteKind>(
             cached
                 .borrow_and_update()
                 .iter()
-                .flat_map(|it| diff::<K>(assignment, &statuses, it, is_in_charge)),
+                .flat_map(|it| diff(assignment, &statuses, it, is_in_charge, &unread)),
         );
         failures.retain(|subject| matches!(subject, Subject::ManagedHost(failing) if writes.iter().any(|(path, _)| path == failing)));
         writes.retain(|(path, _)| !pauses.contains_key(path));
         let started = Instant::now();
-        for (path, result) in apply::<K>(client, assignment, writes, cache).await {
+        for (path, result) in apply(client, assignment, writes, cache).await {
             let (pause, error) = result.err().map(setback).unzip();
             failures.note(&Subject::ManagedHost(path.clone()), started, error.as_ref(), count_failure);
             pauses.extend(pause.map(|pause| (path, Instant::now() + pause)));
@@ -172,7 +173,7 @@ async fn tell<K: RouteKind>(
         let (due, is_waiting) = announced.review(&statuses, trouble.borrow().is_lacking, Instant::now());
         let mut again = is_waiting.then_some(PATIENCE);
         for (status, is_old) in due {
-            let told = events::tell::<K>(client, status, is_old).await;
+            let told = events::tell(client, status, is_old).await;
             if let Err(ActionError::Unavailable(cause)) = told.map_err(ActionError::from) {
                 tracing::warn!(cause, "cannot write an Event");
                 count_failure();
@@ -194,17 +195,18 @@ fn setback(error: kube::Error) -> (Duration, ActionError) {
 }
 
 /// `is_in_charge` is whether this hub's webhook works. Another hub's ManagedHost of the same name is then a leftover.
-fn diff<'a, K: RouteKind>(
+fn diff<'a>(
     assignment: &Assignment,
     statuses: &'a [Status],
     cache: &Table<Box<Found>>,
     is_in_charge: bool,
+    unread: &BTreeSet<RouteType>,
 ) -> Vec<(String, Write<'a>)> {
     let is_ours = |found: &Found| found.hub.as_ref() == Some(&assignment.hub.0);
     let (mut writes, mut needed) = (Vec::new(), HashSet::new());
     for status in statuses {
-        let path = objects::path::<K>(assignment, &status.route);
-        let wanted = Found::of(&objects::wanted::<K>(assignment, status, None));
+        let path = objects::path(assignment, status);
+        let wanted = Found::of(&objects::wanted(assignment, status, None));
         let found = cache.get(&path);
         let is_due = match found {
             None => !status.is_terminating,
@@ -219,11 +221,12 @@ fn diff<'a, K: RouteKind>(
         needed.insert(path);
     }
     let spare = cache.iter().filter(|(path, found)| is_ours(found) && !needed.contains(*path));
+    let spare = spare.filter(|(_, found)| found.kind.is_none_or(|kind| !unread.contains(&kind)));
     writes.extend(spare.map(|(path, found)| (path.to_owned(), Write::Remove(found.seen.clone()))));
     writes
 }
 
-async fn apply<K: RouteKind>(
+async fn apply(
     client: &Client,
     assignment: &Assignment,
     writes: Vec<(String, Write<'_>)>,
@@ -233,9 +236,7 @@ async fn apply<K: RouteKind>(
     for (path, write) in writes {
         let call = async move {
             match write {
-                Write::Put(status, seen) => {
-                    objects::write::<K>(client, assignment, status, seen.as_ref()).await
-                }
+                Write::Put(status, seen) => objects::write(client, assignment, status, seen.as_ref()).await,
                 Write::Remove(seen) => objects::remove(client, &seen).await,
             }
         };

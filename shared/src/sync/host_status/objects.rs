@@ -12,18 +12,19 @@ use crate::{
     api::{ManagedHost, ManagedHostSpec},
     digest,
     kubernetes::{client, table::Row, watch},
-    ownership::{self, HUB_LABEL},
-    protocol::{Assignment, Cause, CopyState},
-    route_kind::RouteKind,
+    ownership::{self, DEFAULT_INSTANCE, HUB_LABEL},
+    protocol::{Assignment, CopyState},
+    route::Cause,
+    route_type::RouteType,
 };
 
-const DEFAULT_INSTANCE: &str = "fleetgate";
 const MAX_NAME: usize = 253;
 
 /// A ManagedHost in the cluster. Only its digest is cached, which is enough to tell whether it is up to date.
 #[derive(Debug)]
 pub(super) struct Found {
     pub(super) seen: ObjectMeta,
+    pub(super) kind: Option<RouteType>,
     /// The hub whose label it has.
     pub(super) hub: Option<String>,
     pub(super) digest: String,
@@ -44,7 +45,14 @@ impl Found {
         let conditions = [ManagedHost::READY, ManagedHost::PUBLISHED].map(|kind| status.conditions.get(kind));
         parts.extend(conditions.into_iter().flatten().flat_map(|it| [&*it.status, &it.reason, &it.message]));
         let digest = digest::of(&Vec::from_iter(parts.into_iter().map(str::as_bytes)));
-        Box::new(Self { seen: client::identity(&object.metadata), hub: hub.map(Into::into), digest, subject })
+        let kind = RouteType::named(&object.spec.kind);
+        Box::new(Self {
+            seen: client::identity(&object.metadata),
+            kind,
+            hub: hub.map(Into::into),
+            digest,
+            subject,
+        })
     }
 }
 
@@ -62,26 +70,22 @@ fn name(kind: &str, route: &str, instance: &str) -> String {
 }
 
 /// The `namespace/name` of the route's ManagedHost.
-pub(super) fn path<K: RouteKind>(assignment: &Assignment, route: &ObjectMeta) -> String {
-    let name = name(&K::kind(&()), route.name.as_deref().unwrap_or_default(), &assignment.scope.instance);
+pub(super) fn path(assignment: &Assignment, Status { kind, route, .. }: &Status) -> String {
+    let name = name(kind.as_str(), route.name.as_deref().unwrap_or_default(), &assignment.scope.instance);
     format!("{}/{name}", route.namespace.as_deref().unwrap_or_default())
 }
 
 /// The ManagedHost for `status`. What others have put on the `stored` one stays, and so do its conditions' times.
-pub(super) fn wanted<K: RouteKind>(
-    assignment: &Assignment,
-    status: &Status,
-    stored: Option<ManagedHost>,
-) -> ManagedHost {
-    let Status { route, host, .. } = status;
-    let spec = ManagedHostSpec { kind: K::kind(&()).into(), name: route.name.clone().unwrap_or_default() };
+pub(super) fn wanted(assignment: &Assignment, status: &Status, stored: Option<ManagedHost>) -> ManagedHost {
+    let Status { kind, route, host, .. } = status;
+    let spec = ManagedHostSpec { kind: kind.to_string(), name: route.name.clone().unwrap_or_default() };
     let ours = assignment.hub.metadata(&name(&spec.kind, &spec.name, &assignment.scope.instance));
     let (mut metadata, mut shown) =
         stored.map(|it| (it.metadata, it.status.unwrap_or_default())).unwrap_or_default();
     (metadata.name, metadata.namespace) = (ours.name, route.namespace.clone());
     metadata.labels.get_or_insert_default().extend(ours.labels.into_iter().flatten());
     metadata.owner_references = Some(vec![OwnerReference {
-        api_version: K::api_version(&()).into(),
+        api_version: kind.resource().api_version,
         kind: spec.kind.clone(),
         name: spec.name.clone(),
         uid: route.uid.clone().unwrap_or_default(),
@@ -93,7 +97,7 @@ pub(super) fn wanted<K: RouteKind>(
     let CopyState { unready, unpublished, unprobed, ignores_weight, .. } = (status.state.clone())
         .unwrap_or_else(|| CopyState { unready: pending(), unpublished: pending(), ..CopyState::default() });
     let ready = if unprobed {
-        "This copy has the host's rule and an address. The hub's operator has turned this cluster's probes off."
+        "This copy has the host's rule and an address. Its probes, or all of this cluster's, are turned off."
     } else {
         "This copy has the host's rule, and an address that passes its probes."
     };
@@ -113,12 +117,14 @@ pub(super) fn wanted<K: RouteKind>(
     }
     shown.reason = unready.or(unpublished).map_or(ManagedHost::PUBLISHED.into(), |cause| cause.reason);
     shown.route_generation = route.generation;
-    (shown.host, shown.url) = (host.to_string(), format!("https://{host}/"));
+    // A Service's protocol is not known.
+    let url = if *kind == RouteType::Service { String::new() } else { format!("https://{host}/") };
+    (shown.host, shown.url) = (host.to_string(), url);
     ManagedHost { metadata, spec, status: Some(shown) }
 }
 
 /// Creates the ManagedHost, or replaces the one that the cache has.
-pub(super) async fn write<K: RouteKind>(
+pub(super) async fn write(
     client: &Client,
     assignment: &Assignment,
     status: &Status,
@@ -126,10 +132,10 @@ pub(super) async fn write<K: RouteKind>(
 ) -> kube::Result<Row<Box<Found>>> {
     let api = client::api_beside::<ManagedHost>(client, &status.route);
     let written = match seen {
-        None => api.create(&client::post(), &wanted::<K>(assignment, status, None)).await?,
+        None => api.create(&client::post(), &wanted(assignment, status, None)).await?,
         Some(seen) => {
             let name = seen.name.as_deref().unwrap_or_default();
-            let mut object = wanted::<K>(assignment, status, Some(api.get(name).await?));
+            let mut object = wanted(assignment, status, Some(api.get(name).await?));
             object.metadata.resource_version.clone_from(&seen.resource_version);
             api.replace(name, &client::post(), &object).await?
         }
@@ -146,7 +152,7 @@ pub(super) async fn remove(client: &Client, seen: &ObjectMeta) -> kube::Result<R
 pub(in crate::sync) async fn all(client: &Client, assignment: &Assignment) -> kube::Result<Vec<ManagedHost>> {
     let ours = ListParams::default().labels(&format!("{HUB_LABEL}={}", assignment.hub));
     match watch::list(&Api::all(client.clone()), ours).await {
-        Err(error) if matches!(client::status_code(&error), Some(403 | 404)) => Ok(Vec::new()),
+        Err(error) if client::is_unavailable(&error) => Ok(Vec::new()),
         listed => listed,
     }
 }

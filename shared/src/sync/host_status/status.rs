@@ -6,8 +6,9 @@ use kube::api::ObjectMeta;
 use crate::{
     annotation::HEALTH_ENDPOINTS,
     host_naming::Host,
-    protocol::{Cause, CopyState, Desired, Grant, Report, placement},
-    route::{KeyState, Route},
+    protocol::{CopyState, Desired, Grant, Report, placement},
+    route::{Cause, KeyState, Route},
+    route_type::RouteType,
     scope::Scope,
     sync::{endpoints, observed_route::NEXT_SUFFIX},
 };
@@ -24,6 +25,7 @@ const TLS_NOT_SERVED: &str = "TlsNotServed";
 
 #[derive(Debug)]
 pub(super) struct Status {
+    pub(super) kind: RouteType,
     /// The route's name, namespace, UID and generation.
     pub(super) route: ObjectMeta,
     pub(super) host: Host,
@@ -35,27 +37,28 @@ pub(super) struct Status {
 
 impl Status {
     /// One for each managed route. A route that is changing its host has that of the new one.
-    pub(super) fn of_all(report: &Report, kind: &str, scope: &Scope, desired: &Desired) -> Vec<Self> {
+    pub(super) fn of_all(report: &Report, scope: &Scope, desired: &Desired) -> Vec<Self> {
         let mut routes: Vec<&Route> = report.routes.iter().filter(|route| !route.mention).collect();
         // The report has a route's new host right before its old one.
         routes.dedup_by(|old, new| new.uid.strip_suffix(NEXT_SUFFIX) == Some(&old.uid));
         let follows_endpoints = !report.features_off.iter().any(|off| off == endpoints::FORBIDDEN);
-        let statuses = routes.into_iter().filter_map(|route| Self::of(route, kind, scope, desired));
+        let statuses = routes.into_iter().filter_map(|route| Self::of(route, scope, desired));
         statuses.map(|status| Self { follows_endpoints, ..status }).collect()
     }
 
-    fn of(route: &Route, kind: &str, scope: &Scope, desired: &Desired) -> Option<Self> {
-        let isolated_in = route.isolated.then_some(scope.sameness.cluster.as_str());
-        let host = scope.host_in(isolated_in, &route.namespace, &route.name, route.chosen.as_deref()).ok()?;
+    fn of(route: &Route, scope: &Scope, desired: &Desired) -> Option<Self> {
+        let host = scope.host_of(&scope.sameness.cluster, route)?;
         let hubs = desired.copies.get(&placement(&route.namespace, &host));
-        let state = match (obstacle(route, kind, &host, desired), hubs) {
+        let state = match (obstacle(route, &host, desired), hubs) {
             (Some(cause), Some(hubs)) => Some(CopyState { unready: Some(cause), ..hubs.clone() }),
             (Some(cause), None) => Some(CopyState {
                 unready: Some(cause.clone()),
                 unpublished: Some(cause),
                 ..CopyState::default()
             }),
-            (None, hubs) => hubs.filter(|hubs| !hubs.untried && !route.awaits_endpoints).cloned(),
+            (None, hubs) => {
+                hubs.filter(|hubs| !hubs.untried && !route.awaits_endpoints && !route.awaits_status).cloned()
+            }
         };
         let seen = ObjectMeta {
             uid: Some(route.uid.trim_end_matches(NEXT_SUFFIX).into()),
@@ -65,6 +68,7 @@ impl Status {
             ..ObjectMeta::default()
         };
         Some(Self {
+            kind: route.kind,
             route: seen,
             host,
             is_terminating: route.namespace_terminating,
@@ -76,8 +80,8 @@ impl Status {
 
 /// What the cluster itself knows to be in the way of a request. A refusal may name another namespace, so its words are
 /// left to the Events.
-fn obstacle(route: &Route, kind: &str, host: &Host, desired: &Desired) -> Option<Cause> {
-    let placement = placement(&route.namespace, host);
+fn obstacle(route: &Route, host: &Host, desired: &Desired) -> Option<Cause> {
+    let (kind, placement) = (route.kind, placement(&route.namespace, host));
     let terms = desired.terms.get(&placement);
     let is_verified = |name: &String| terms.is_some_and(|terms| terms.custom_hosts.contains(name));
     let see_events =
@@ -97,6 +101,7 @@ fn obstacle(route: &Route, kind: &str, host: &Host, desired: &Desired) -> Option
         (KeyState::Foreign | KeyState::Failed | KeyState::Withheld, _) => {
             see_events(KEY_NOT_COPIED, "The host's TLS Secret cannot be written")
         }
+        _ if route.unattached.is_some() && !route.awaits_status => route.unattached.clone()?,
         _ if !route.live => Cause::new(
             NOT_ADOPTED,
             format!("It is waiting to be added to this {kind}. If that lasts, read the {kind}'s Events."),
@@ -107,7 +112,8 @@ fn obstacle(route: &Route, kind: &str, host: &Host, desired: &Desired) -> Option
         _ if route.addresses.is_empty() && !desired.has_fixed_addresses => Cause::new(
             "NoAddress",
             format!(
-                "It is waiting for the {kind} controller to put an address into the status. Check the class."
+                "It is waiting for the {} controller to put an address into the status. Check the class.",
+                if kind.is_of_gateway_api() { "Gateway" } else { kind.as_str() }
             ),
         ),
         _ => Cause::new(
@@ -133,11 +139,13 @@ mod tests {
             instance: "f".into(),
             zone: "apps.test".parse().unwrap(),
             cloud_classes: Default::default(),
+            gateways: Default::default(),
+            gateway_namespaces: Vec::new(),
             name_servers: Vec::new(),
             coverage: Coverage::HubIngress { namespace: "hub".into() },
             sameness: Default::default(),
         };
-        Status::of_all(&Report { routes: routes.into(), ..Report::default() }, "Ingress", &scope, desired)
+        Status::of_all(&Report { routes: routes.into(), ..Report::default() }, &scope, desired)
     }
 
     fn reason(route: &Route, desired: &Desired) -> String {

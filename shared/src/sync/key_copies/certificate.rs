@@ -59,6 +59,10 @@ impl Summary {
         is_trusted && current.others.iter().all(|name| self.others.contains(name))
     }
 
+    pub(super) fn covers(&self, custom_host: &String) -> bool {
+        self.others.contains(custom_host)
+    }
+
     /// Whether it is valid now, and when that changes.
     pub(super) fn validity(&self, now: Timestamp) -> (bool, Option<Timestamp>) {
         let next = [self.not_before, self.not_after].into_iter().find(|time| *time > now);

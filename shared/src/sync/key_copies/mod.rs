@@ -36,6 +36,10 @@ impl KeyCopy {
         })
     }
 
+    pub(super) fn covers(&self, custom_host: &String) -> bool {
+        self.certificate.as_ref().is_some_and(|certificate| certificate.covers(custom_host))
+    }
+
     /// Whether clients would accept it in place of `current`, which the hub hands out, and when that changes.
     pub(super) fn is_usable(&self, current: Option<&KeyPair>, now: Timestamp) -> (bool, Option<Timestamp>) {
         let current = current.zip(self.seen.name.as_ref()).and_then(|(key, host)| Summary::of(key, host));

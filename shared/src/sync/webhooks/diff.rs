@@ -7,7 +7,6 @@ use crate::{
     digest, epoch,
     kubernetes::client,
     protocol::{Delivery, OwnWebhooks, WebhookState},
-    route_kind::RouteKind,
     sync::{
         action::{Action, ActionError, Subject},
         diff::{Diff, Findings},
@@ -23,7 +22,7 @@ enum Progress {
     Failed(String),
 }
 
-impl<K: RouteKind> Diff<'_, K> {
+impl Diff<'_> {
     pub(in crate::sync) fn check_own_webhooks(&self, findings: &mut Findings) {
         let found =
             self.found(Kind::Mutating, &self.assignment.scope.instance).map(|found| &found.configuration);

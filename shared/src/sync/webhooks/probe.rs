@@ -3,7 +3,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, ListParams, PostParams},
     core::Request,
 };
@@ -16,9 +16,11 @@ use tokio::{
 use super::receipt::{self, Rehearsal};
 use crate::{
     annotation::MANAGED,
+    ingress::Ingress,
     kubernetes::client,
     protocol::{Assignment, WebhookState},
     route_kind::RouteKind,
+    route_type::RouteType,
     scheduling::Backoff,
 };
 
@@ -62,22 +64,22 @@ pub(in crate::sync) async fn run<Check: Future<Output = Result<(), String>>>(
     }
 }
 
-/// Creates a route as a dry run.
-pub(in crate::sync) async fn create<K: RouteKind>(client: &Client, assignment: &Assignment) -> Rehearsal<K> {
-    let resource = ApiResource::erase::<K>(&());
+/// Creates an Ingress as a dry run.
+pub(in crate::sync) async fn create(client: &Client, assignment: &Assignment) -> Rehearsal<Ingress> {
+    let resource = ApiResource::erase::<Ingress>(&());
     let mut probe =
-        DynamicObject::new(&assignment.probe_name(), &resource).data(json!({"spec": K::probe_spec()}));
+        DynamicObject::new(&assignment.probe_name(), &resource).data(json!({"spec": Ingress::probe_spec()}));
     for key in [MANAGED.into(), receipt::annotation(&assignment.scope.instance)] {
         probe.annotations_mut().insert(key, "true".into());
     }
     let params = PostParams { dry_run: true, ..client::post() };
-    let request =
-        Request::new(K::url_path(&(), Some("default"))).create(&params, json!(probe).to_string().into());
+    let request = Request::new(Ingress::url_path(&(), Some("default")))
+        .create(&params, json!(probe).to_string().into());
     receipt::send(client, assignment, request).await
 }
 
-pub(in crate::sync) fn failed<K: RouteKind>(error: &kube::Error) -> String {
-    format!("a dry-run {} in the namespace default failed: {}", K::kind(&()), client::explain(error))
+pub(in crate::sync) fn failed(error: &kube::Error) -> String {
+    format!("a dry-run Ingress in the namespace default failed: {}", client::explain(error))
 }
 
 /// A webhook may refuse with any code.
@@ -88,10 +90,12 @@ fn is_refusal(error: &kube::Error) -> bool {
 
 /// Whether the webhook is called for a route that the cluster has. A mutating webhook that runs before ours may refuse
 /// the probe, but has admitted those.
-async fn is_called_for_stored<K: RouteKind>(client: &Client, assignment: &Assignment) -> bool {
-    let routes = Api::<K>::all(client.clone()).list_metadata(&ListParams::default().limit(STAND_INS)).await;
+async fn is_called_for_stored(client: &Client, assignment: &Assignment) -> bool {
+    let routes =
+        Api::<Ingress>::all(client.clone()).list_metadata(&ListParams::default().limit(STAND_INS)).await;
     for route in routes.into_iter().flatten() {
-        if receipt::patch::<K>(client, assignment, &route.metadata).await.was_called {
+        if receipt::patch::<Ingress>(client, assignment, RouteType::Ingress, &route.metadata).await.was_called
+        {
             return true;
         }
     }
@@ -100,11 +104,8 @@ async fn is_called_for_stored<K: RouteKind>(client: &Client, assignment: &Assign
 
 /// Checks that the API server calls the webhook, whatever the cluster's policies make of the dry run. The error says
 /// why it does not.
-pub(in crate::sync) async fn dry_run<K: RouteKind>(
-    client: &Client,
-    assignment: &Assignment,
-) -> Result<(), String> {
-    let (probe, kind) = (create::<K>(client, assignment).await, K::kind(&()));
+pub(in crate::sync) async fn dry_run(client: &Client, assignment: &Assignment) -> Result<(), String> {
+    let probe = create(client, assignment).await;
     match probe.outcome {
         _ if probe.was_called => return Ok(()),
         Ok(answer) if answer.managed_hosts().any(|host| assignment.scope.zone.contains(host)) => {
@@ -112,20 +113,20 @@ pub(in crate::sync) async fn dry_run<K: RouteKind>(
         }
         Ok(_) => {}
         Err(error) if !is_refusal(&error) => {
-            return Err(failed::<K>(&error));
+            return Err(failed(&error));
         }
-        Err(_) if is_called_for_stored::<K>(client, assignment).await => return Ok(()),
+        Err(_) if is_called_for_stored(client, assignment).await => return Ok(()),
         Err(error) => {
             return Err(format!(
                 "{}. The webhook had not answered: either the API server cannot reach it, or the dry run is refused \
-                 before it is called. In that case, have the other webhook admit dry runs of the {kind} {}",
-                failed::<K>(&error),
+                 before it is called. In that case, have the other webhook admit dry runs of the Ingress {}",
+                failed(&error),
                 assignment.probe_name()
             ));
         }
     }
-    Err(format!(
-        "a dry-run {kind} came back without a host. Check that the API server can resolve and reach the \
-         webhook's URL and that its certificate matches the caBundle; the API server's log has the cause"
+    Err(String::from(
+        "a dry-run Ingress came back without a host. Check that the API server can resolve and reach the \
+         webhook's URL and that its certificate matches the caBundle; the API server's log has the cause",
     ))
 }

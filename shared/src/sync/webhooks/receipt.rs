@@ -5,14 +5,17 @@
 
 use http::{Request, header::WARNING};
 use kube::{
-    Api, Client, ResourceExt,
+    Client, ResourceExt,
     api::{ObjectMeta, Patch, PatchParams},
     core::{self, Status},
 };
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::{annotation::PROBED_PREFIX, kubernetes::client, protocol::Assignment, route_kind::RouteKind};
+use crate::{
+    annotation::PROBED_PREFIX, kubernetes::client, protocol::Assignment, route_kind::RouteKind,
+    route_type::RouteType,
+};
 
 const CALLED: &str = "was called";
 const MUTATED: &str = "has mutated the route";
@@ -53,9 +56,10 @@ pub(in crate::sync) struct Rehearsal<K> {
 pub(in crate::sync) async fn patch<K: RouteKind>(
     client: &Client,
     assignment: &Assignment,
+    kind: RouteType,
     route: &ObjectMeta,
 ) -> Rehearsal<K> {
-    let api: Api<K> = client::api_beside(client, route);
+    let api = K::api(client, kind, route.namespace.as_deref());
     let ask =
         Patch::Merge(json!({"metadata": {"annotations": {annotation(&assignment.scope.instance): "true"}}}));
     let params = PatchParams { dry_run: true, ..client::patch() };

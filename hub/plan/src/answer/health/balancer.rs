@@ -77,11 +77,11 @@ pub fn inherited<'a>(
     new: IpAddr,
     former: impl Iterator<Item = (&'a Target, &'a Probed)>,
 ) -> Vec<(Target, Probed)> {
-    let mut alike: BTreeMap<(u16, &Option<Request>), Vec<&Probed>> = BTreeMap::new();
+    let mut alike: BTreeMap<(u16, &Option<Request>, bool), Vec<&Probed>> = BTreeMap::new();
     for (target, probed) in former.filter(|(target, _)| target.address.is_ipv6() == new.is_ipv6()) {
-        alike.entry((target.address.port(), &target.request)).or_default().push(probed);
+        alike.entry((target.address.port(), &target.request, target.silent)).or_default().push(probed);
     }
-    let heir = |((port, request), all): ((u16, &Option<Request>), Vec<&Probed>)| {
+    let heir = |((port, request, silent), all): ((u16, &Option<Request>, bool), Vec<&Probed>)| {
         let has_answered = all.iter().any(|it| it.health.has_answered() || it.health == Health::Moved);
         let causes = all.iter().map(|it| match &it.health {
             Health::Down { cause, .. } => Some(cause),
@@ -92,7 +92,7 @@ pub fn inherited<'a>(
             None if has_answered => Health::Moved,
             None => Health::Untried,
         };
-        let target = Target { address: SocketAddr::new(new, port), request: request.clone() };
+        let target = Target { address: SocketAddr::new(new, port), request: request.clone(), silent };
         (target, Probed { health, has_reacted: all.iter().any(|it| it.has_reacted) })
     };
     alike.into_iter().map(heir).collect()
@@ -108,7 +108,7 @@ mod tests {
 
     fn heir(former: &[(&str, Health)]) -> Option<Health> {
         let former = former.iter().map(|(address, health)| {
-            let target = Target { address: address.parse().unwrap(), request: None };
+            let target = Target::new(address.parse().unwrap(), None);
             (target, Probed { health: health.clone(), has_reacted: true })
         });
         let former: BTreeMap<Target, Probed> = former.collect();

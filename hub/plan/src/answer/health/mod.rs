@@ -17,6 +17,15 @@ pub struct Target {
     pub address: SocketAddr,
     /// `None` for a TCP probe, which all hosts at the address share.
     pub request: Option<Request>,
+    /// As in [`HealthCheck::silent`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub silent: bool,
+}
+
+impl Target {
+    pub fn new(address: SocketAddr, request: Option<Request>) -> Self {
+        Self { address, request, silent: false }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -82,14 +91,14 @@ pub(super) fn not_failing(
     let (mut remaining, mut never_answered) = (BTreeSet::new(), Vec::new());
     for ip in addresses {
         let (mut address, mut plain) = (SocketAddr::new(*ip, check.port), check.plain);
-        let first = Target { address, request: None };
+        let first = Target::new(address, None);
         if check.or_port_80 && !has_answered(observed, &first) {
             answer.targets.push(first);
             (address, plain) = (SocketAddr::new(*ip, 80), true);
         }
-        let tcp = Target { address, request: None };
+        let tcp = Target { address, request: None, silent: check.silent };
         let request = check.path.clone().map(|path| Request { host: candidates.host.clone(), path, plain });
-        let http = request.map(|request| Target { address, request: Some(request) });
+        let http = request.map(|request| Target::new(address, Some(request)));
         let name = balancer::name_of(*ip, targets, observed);
         let note = judge(candidates, observed, name, &tcp, http.as_ref());
         let unproven = http.as_ref().is_some_and(|http| observed.probed(http).health.is_untried())

@@ -212,7 +212,7 @@ impl HealthChecks {
     }
 }
 
-fn config(Target { address, request }: &Target) -> Result<HealthCheckConfig, BuildError> {
+fn config(Target { address, request, .. }: &Target) -> Result<HealthCheckConfig, BuildError> {
     let config =
         HealthCheckConfig::builder().ip_address(address.ip().to_string()).port(address.port().into());
     let config = config.request_interval(INTERVAL).failure_threshold(FAILURES_TO_FALL);
@@ -241,7 +241,7 @@ fn target(zone: &Zone, config: &HealthCheckConfig) -> Option<Target> {
         _ => return None,
     };
     (config.inverted() != Some(true) && config.disabled() != Some(true))
-        .then_some(Target { address, request })
+        .then_some(Target::new(address, request))
 }
 
 #[cfg(test)]
@@ -258,7 +258,7 @@ mod tests {
             ("[::1]:80", Some(request(true))),
             ("127.0.0.1:8443", Some(request(false))),
         ] {
-            let probe = Target { address: address.parse().unwrap(), request };
+            let probe = Target::new(address.parse().unwrap(), request);
             let [made, mut disabled, mut inverted] = [(); 3].map(|()| config(&probe).unwrap());
             (disabled.disabled, inverted.inverted) = (Some(true), Some(true));
             assert_eq!([made, disabled, inverted].map(|it| target(&zone, &it)), [Some(probe), None, None]);

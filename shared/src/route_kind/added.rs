@@ -12,18 +12,24 @@ use crate::digest;
 /// What an added entry was made from. It is part of the digest, because a rule stops being ours when its
 /// source is gone.
 #[derive(Clone, Copy)]
-pub(super) enum Origin {
+pub(crate) enum Origin {
     SourceHost,
     DefaultBackend,
     Tls,
+    /// An entry of a Gateway API route's `hostnames`.
+    Hostname,
+    /// Such a route's entry in the annotation of managed hosts, which may be all that shows its host.
+    Annotated,
 }
 
 impl Origin {
-    pub(super) fn digest(self, entry: &Value) -> String {
+    pub(crate) fn digest(self, entry: &Value) -> String {
         let tag: &[u8] = match self {
             Self::SourceHost => b"rule",
             Self::DefaultBackend => b"default",
             Self::Tls => b"tls",
+            Self::Hostname => b"hostname",
+            Self::Annotated => b"annotated",
         };
         let mut canonical = entry.clone();
         canonical.sort_all_objects();
@@ -32,25 +38,25 @@ impl Origin {
 }
 
 #[derive(Default)]
-pub(super) struct Added(BTreeMap<String, Vec<String>>);
+pub(crate) struct Added(BTreeMap<String, Vec<String>>);
 
 impl Added {
-    pub(super) fn parse(annotation: Option<&str>) -> Self {
+    pub(crate) fn parse(annotation: Option<&str>) -> Self {
         let instances = annotation.unwrap_or_default().split(';').filter_map(|part| part.split_once('='));
         let split = |digests: &str| digests.split(',').map(|digest| digest.trim().to_owned()).collect();
         Self(instances.map(|(instance, digests)| (instance.trim().to_owned(), split(digests))).collect())
     }
 
     /// Splits off what `instance` added.
-    pub(super) fn take(&mut self, instance: &str) -> Self {
+    pub(crate) fn take(&mut self, instance: &str) -> Self {
         Self(self.0.remove_entry(instance).into_iter().collect())
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.0.values().map(Vec::len).sum()
     }
 
-    pub(super) fn lists(&self, origin: Origin, entry: &Value) -> bool {
+    pub(crate) fn lists(&self, origin: Origin, entry: &Value) -> bool {
         if self.0.is_empty() {
             return false;
         }
@@ -58,11 +64,11 @@ impl Added {
         self.0.values().any(|digests| digests.contains(&digest))
     }
 
-    pub(super) fn record(&mut self, instance: &str, origin: Origin, entry: &Value) {
+    pub(crate) fn record(&mut self, instance: &str, origin: Origin, entry: &Value) {
         self.0.entry(instance.to_owned()).or_default().push(origin.digest(entry));
     }
 
-    pub(super) fn annotation(&self) -> String {
+    pub(crate) fn annotation(&self) -> String {
         let parts = self.0.iter().map(|(instance, digests)| format!("{instance}={}", digests.join(",")));
         parts.collect::<Vec<_>>().join(";")
     }

@@ -1,0 +1,161 @@
+//! Gives a route its managed host. Pure: the webhook and the sync loop get the same answer.
+
+use std::collections::BTreeSet;
+
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::{
+    Mode,
+    own::{self, Holder},
+    route::{GatewayRoute, ParentRef, gateways, items, serving_gateway},
+};
+use crate::{
+    annotation::{ADDED, HOST, LISTENERS, MANAGED_HOSTS, carried_key},
+    host_naming::Host,
+    route_kind::{
+        Claim, Mutation, Refusal, RouteKind,
+        added::{Added, Origin},
+        intent::{self, Intent},
+        patch::{annotate, exchange},
+    },
+    route_type::RouteType,
+    scope::Scope,
+};
+
+pub(super) const MAX_PARENTS: usize = 32;
+pub(super) const MAX_HOSTNAMES: usize = 16;
+pub(super) const MAX_TLS_HOSTNAMES: usize = 1024;
+
+pub(super) fn mutate(scope: &Scope, route: &GatewayRoute) -> Result<Mutation<GatewayRoute>, Refusal> {
+    let mut warnings = Vec::new();
+    let wish = match intent::read(scope, route, is_wanted, &mut warnings)? {
+        Intent::Ignore => return Ok(Mutation::unchanged(route, warnings)),
+        Intent::Manage(wish)
+            if route.metadata.name.as_ref().is_some_and(|it| !it.is_empty()) || wish.chosen.is_some() =>
+        {
+            wish
+        }
+        // With generateName there is no name yet to derive a host from. The sync loop adopts the route later.
+        Intent::Manage(_) | Intent::Release => return Ok(strip(scope, route, warnings)),
+    };
+    let (kind, namespace) = (route.route_type(), route.namespace().unwrap_or_default());
+    let name = route.metadata.name.as_deref().unwrap_or_default();
+    let host = scope.host(kind, &namespace, name, wish.chosen.as_deref());
+    let host = host.map_err(|error| Refusal::annotation(route, HOST, error))?;
+    let mut claim = Claim { host, chosen: wish.chosen, certificate: false };
+    let Some((gateway, mode)) = serving_gateway(route, scope) else {
+        // The claim keeps the name, and gives the route a ManagedHost that says what it is waiting for.
+        return Ok(Mutation { claim: Some(claim), ..strip(scope, route, warnings) });
+    };
+
+    let listener = own::name(&scope.instance, claim.host.as_str(), &gateway);
+    let parent = Holder::of(mode).map(|holder| ParentRef::to(holder, None, &listener));
+    let mutated = rewrite(scope, route, Some(&claim.host), parent);
+    let most = if kind == RouteType::TLSRoute { MAX_TLS_HOSTNAMES } else { MAX_HOSTNAMES };
+    let lists = [
+        ("hostnames", mutated.spec.hostnames.len(), most),
+        ("parentRefs", mutated.spec.parent_refs.len(), MAX_PARENTS),
+    ];
+    if let Some((field, _, most)) = lists.into_iter().find(|(_, length, most)| length > most) {
+        warnings.push(format!(
+            "no managed host was added: {field} is full at {most} entries; remove one, or split the route"
+        ));
+        return Ok(strip(scope, route, warnings));
+    }
+
+    if gateways(route).iter().any(|other| *other != gateway && scope.gateways.contains_key(other)) {
+        warnings.push(format!(
+            "several of its Gateways have opted in, and only the first, {gateway}, serves the managed host"
+        ));
+    }
+    if mode == Mode::External && route.matches_any_host() {
+        warnings.push(format!(
+            "without hostnames it gets the requests for every name of its listener; list {} in hostnames",
+            claim.host
+        ));
+    }
+    let passes_through = scope.gateways.get(&gateway).is_some_and(|it| it.passes_tls_through);
+    claim.certificate =
+        !wish.external_tls && (mode != Mode::External || (kind == RouteType::TLSRoute && passes_through));
+    Ok(Mutation { route: mutated, claim: Some(claim), warnings })
+}
+
+pub(super) fn strip(scope: &Scope, route: &GatewayRoute, warnings: Vec<String>) -> Mutation<GatewayRoute> {
+    Mutation { route: rewrite(scope, route, None, None), claim: None, warnings }
+}
+
+fn is_wanted(scope: &Scope, route: &GatewayRoute, opted_in: bool, warnings: &mut Vec<String>) -> bool {
+    if !opted_in && !scope.manages(&route.namespace().unwrap_or_default()) {
+        return false;
+    }
+    let mut leave = |cause: &str| warnings.push(format!("no managed host was added: {cause}"));
+    let gateways = gateways(route);
+    let Some(gateway) = gateways.first() else {
+        leave("none of its parentRefs is a Gateway");
+        return false;
+    };
+    if route.types.as_ref().is_some_and(|types| types.api_version.contains("alpha")) {
+        leave("its apiVersion is an alpha one; use v1");
+        false
+    } else if route.labels().contains_key("acme.cert-manager.io/http01-solver") {
+        false
+    } else if !route.spec.rules.is_empty() && route.spec.rules.iter().all(redirects_to_itself) {
+        leave(
+            "it only redirects to its own host, which would loop; to redirect a managed host, list that in hostnames",
+        );
+        false
+    } else if serving_gateway(route, scope).is_none() {
+        leave(&format!(
+            "the Gateway {gateway} does not exist, or its owner has not opted in with the annotation {LISTENERS}"
+        ));
+        opted_in
+    } else {
+        true
+    }
+}
+
+fn redirects_to_itself(rule: &Value) -> bool {
+    let mut redirects = items(&rule["filters"]).iter().filter_map(|filter| filter.get("requestRedirect"));
+    redirects.any(|redirect| redirect["hostname"].is_null() && redirect["path"].is_null())
+}
+
+/// The route with this instance's former entries replaced by those for `host`.
+fn rewrite(
+    scope: &Scope,
+    original: &GatewayRoute,
+    host: Option<&Host>,
+    parent: Option<ParentRef>,
+) -> GatewayRoute {
+    let (instance, mut route) = (&scope.instance, original.clone());
+    let mut added = Added::parse(original.annotation(ADDED));
+    let (mine, carried) = (added.take(instance), original.annotation(&carried_key(instance)));
+    let was_added = |name: &str, origin| carried == Some(name) || mine.lists(origin, &json!(name));
+
+    let hostnames = &original.spec.hostnames;
+    // The only name is the user's now: without it, the route would take every name of its listener.
+    let old =
+        hostnames.iter().position(|name| was_added(name, Origin::Hostname)).filter(|_| hostnames.len() > 1);
+    let users = || hostnames.iter().enumerate().filter(|(at, _)| Some(*at) != old).map(|(_, name)| name);
+    let new = host.filter(|host| !hostnames.is_empty() && users().all(|name| name != host.as_str()));
+    new.into_iter().for_each(|host| added.record(instance, Origin::Hostname, &json!(host)));
+    host.into_iter().for_each(|host| added.record(instance, Origin::Annotated, &json!(host)));
+    exchange(&mut route.spec.hostnames, old, new.map(Host::to_string), false);
+
+    // Compared by name, since a manifest may leave out what the API server fills in.
+    let is_wanted = |found: &ParentRef| {
+        parent.as_ref().is_some_and(|it| (it.holder(), &it.name) == (found.holder(), &found.name))
+    };
+    route.spec.parent_refs.retain(|found| !found.is_added_by(instance) || is_wanted(found));
+    let is_missing = !route.spec.parent_refs.iter().any(is_wanted);
+    route.spec.parent_refs.extend(parent.filter(|_| is_missing));
+
+    // After a change of zone, this instance's former host is outside its zone too.
+    let others =
+        original.managed_hosts().filter(|it| !scope.zone.contains(it) && !was_added(it, Origin::Annotated));
+    let hosts: BTreeSet<&str> = others.chain(host.map(Host::as_str)).collect();
+    annotate(&mut route, MANAGED_HOSTS, Vec::from_iter(hosts).join(","));
+    annotate(&mut route, ADDED, added.annotation());
+    annotate(&mut route, &carried_key(instance), String::new());
+    route
+}
