@@ -42,7 +42,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings]
     verbs: [list, watch, create, update, delete]
-  # Optional: a copy with no ready endpoint leaves DNS.
+  # Optional: a copy with no ready endpoint leaves DNS, and a Service of type LoadBalancer can have a host.
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch]
@@ -53,6 +53,17 @@ rules:
   - apiGroups: [fleetgate.dev]
     resources: [managedhosts]
     verbs: [get, list, watch, create, update, delete]
+  # Optional: Gateway API routes get hosts as Ingresses do.
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes, grpcroutes, tlsroutes]
+    verbs: [get, list, watch, patch]
+  # Optional: a route's host gets a listener of its own, in any namespace. A user's Gateway is only read.
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gateways, listenersets]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gatewayclasses]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

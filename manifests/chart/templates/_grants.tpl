@@ -69,6 +69,15 @@ subjects:
 - apiGroups: [fleetgate.dev]
   resources: [managedhosts]
   verbs: [get, list, watch, create, update, delete]
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [httproutes, grpcroutes, tlsroutes]
+  verbs: [get, list, watch, patch]
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gateways, listenersets]
+  verbs: [get, list, watch, create, update, delete]
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gatewayclasses]
+  verbs: [list, watch]
 {{- end }}
 
 {{- define "fleetgate.dryRunRules" -}}
