@@ -21,6 +21,7 @@ const CONTROLLER: &str = include_str!("../../../../manifests/chart/rules/control
 const REGISTRATIONS: &str = include_str!("../../../../manifests/chart/rules/registrations.yaml");
 const EXTERNAL_DNS: &str = include_str!("../../../../manifests/chart/rules/external-dns.yaml");
 const CERT_MANAGER: &str = include_str!("../../../../manifests/chart/rules/cert-manager.yaml");
+pub(super) const GATEWAY_API: &str = "gateway.networking.k8s.io";
 
 pub(super) async fn of_hub(hub: &Hub, profile: Option<&Profile>) -> anyhow::Result<Vec<Check>> {
     const NAME: &str = "Hub's RBAC";
@@ -77,17 +78,31 @@ pub(super) async fn lacking_in_workload(client: &Client, instance: &str) -> anyh
     for role in account::objects(instance, account::DEFAULT_NAMESPACE)? {
         requests.extend(requests_of(role.metadata.namespace.as_deref(), role.data["rules"].clone())?);
     }
+    let explained = |error| anyhow::Error::msg(client::explain(&error));
+    // A right to a kind that the cluster does not have would change nothing there.
+    let served = gateway_api_resources(client).await.map_err(explained)?;
+    requests.retain(|request| {
+        request.group.as_deref() != Some(GATEWAY_API)
+            || request.resource.as_ref().is_some_and(|resource| served.contains(resource))
+    });
     let api = Api::<SelfSubjectAccessReview>::all(client.clone());
     let is_allowed = async |request: &ResourceAttributes| {
         let mut review = SelfSubjectAccessReview::default();
         review.spec.resource_attributes = Some(request.clone());
         Ok(api.create(&client::post(), &review).await?.status.is_some_and(|status| status.allowed))
     };
-    let denied =
-        denied(requests, is_allowed).await.map_err(|error| anyhow::Error::msg(client::explain(&error)))?;
+    let denied = denied(requests, is_allowed).await.map_err(explained)?;
     let (for_admission_policy, required) =
         denied.into_iter().partition(|right| right.contains("admissionpolic"));
     Ok(Lacking { required, for_admission_policy })
+}
+
+async fn gateway_api_resources(client: &Client) -> kube::Result<Vec<String>> {
+    match client.list_api_group_resources(&format!("{GATEWAY_API}/v1")).await {
+        Ok(list) => Ok(list.resources.into_iter().map(|resource| resource.name).collect()),
+        Err(error) if client::is_missing(&error) => Ok(Vec::new()),
+        Err(error) => Err(error),
+    }
 }
 
 /// One request for each resource and verb in a Role's `rules`.
