@@ -22,6 +22,8 @@ image:
 manage: []
 # Narrows `manage` to these Ingress classes.
 ingressClasses: []
+# The platform's namespaces (globs), whose Gateways may have a wildcard listener in the zone, or name a custom host.
+gatewayNamespaces: []
 # Where registration Secrets are looked for. Default: the release's namespace.
 # They must exist, and the hub may read every Secret in them.
 clusterNamespaces: []
@@ -71,20 +73,30 @@ ingress:
   # zone into. If none does, the hub adds its managed host.
   explicit: true
 
+# A Gateway API route in place of the Ingress, whose values then have no effect. The Gateway's listener ends TLS.
+httpRoute:
+  enabled: false
+  # Required. An HTTPS listener, such as [{name: shared, namespace: infra, sectionName: https}].
+  parentRefs: []
+  # Required. A name outside the zone, which your DNS points at the Gateway and the listener's certificate covers.
+  host: ""
+  annotations: {}
+
 webhook:
-  # The base URL that API servers call. Required when there is no Ingress.
+  # The base URL that API servers call. Required with neither an Ingress nor an HTTPRoute.
+  # With an HTTPRoute, set it only for a port other than 443.
   url: ""
-  # `system` or PEM text, when something other than the hub or its Ingress ends TLS.
+  # `system` or PEM text, when something other than the hub or its Ingress ends TLS. Default with an HTTPRoute: system.
   ca: ""
-  # Applies when there is no Ingress: the Service then leads to the hub's own TLS port.
+  # Applies with neither an Ingress nor an HTTPRoute: the Service then leads to the hub's own TLS port.
   service:
     type: ClusterIP
     annotations: {}
 
-# How agents reach the hub's TLS port. The plain port behind the Ingress does not serve them.
+# How agents reach the hub's TLS port. The plain port behind the Ingress or HTTPRoute does not serve them.
 agents:
   # traefik or ingress-nginx: at the webhook's URL, and that controller verifies the hub's certificate.
-  # service: at the Service below. Default: by the controller of the Ingress's class.
+  # service: at the Service below. Default: by the controller of the Ingress's class. An HTTPRoute needs this one.
   via: ""
   # The Service <instance>-agents. For `via: service` it needs an outside address.
   service:

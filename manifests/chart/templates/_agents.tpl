@@ -4,9 +4,11 @@ How agents reach the TLS port: traefik, ingress-nginx or service. `fleetgate doc
 */}}
 {{- define "fleetgate.agentsVia" -}}
 {{- $via := .Values.agents.via -}}
-{{- if not .Values.ingress.enabled -}}
+{{- /* Never through the HTTPRoute: a Gateway that ignores BackendTLSPolicy would pass their tokens on unencrypted. */ -}}
+{{- if ne (include "fleetgate.front" .) "Ingress" -}}
   {{- if not (has $via (list "" "service")) -}}
-    {{- fail (printf "agents.via=%s needs ingress.enabled" $via) -}}
+    {{- $needs := .Values.httpRoute.enabled | ternary "the Ingress, which httpRoute.enabled replaces" "ingress.enabled" -}}
+    {{- fail (printf "agents.via=%s needs %s. Otherwise set agents.via=service" $via $needs) -}}
   {{- end -}}
   {{- $via = "service" -}}
 {{- else if not $via -}}

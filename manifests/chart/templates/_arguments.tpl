@@ -7,6 +7,9 @@
 {{- $ca := .Values.webhook.ca -}}
 {{- if include "fleetgate.mountsCA" . -}}
 {{- $ca = "/etc/fleetgate/webhook/ca.crt" -}}
+{{- else if .Values.httpRoute.enabled -}}
+{{- /* With --webhook-url alone API servers would trust the hub's CA, which has not signed the Gateway's certificate. */ -}}
+{{- $ca = "system" -}}
 {{- end -}}
 {{- $rfc2136 := .Values.dns.rfc2136 -}}
 {{- if and (eq .Values.dns.provider "rfc2136") (not (and $rfc2136.server $rfc2136.keySecret)) -}}
@@ -26,6 +29,7 @@
   "instance" (include "fleetgate.instance" .)
   "manage" (join "," .Values.manage)
   "ingress-classes" (join "," .Values.ingressClasses)
+  "gateway-namespaces" (join "," .Values.gatewayNamespaces)
   "cluster-namespaces" (join "," $namespaces)
   "cluster-selector" .Values.clusterSelector
   "argo-projects" (join "," .Values.argoProjects)
@@ -40,7 +44,7 @@
   "acme-directory" .Values.acme.directory
   "acme-email" .Values.acme.email
   "acme-ca" (empty .Values.acme.ca | ternary "" "/etc/fleetgate/acme/ca.crt")
-  "webhook-url" .Values.webhook.url
+  "webhook-url" (include "fleetgate.webhookURL" .)
   "webhook-ca" $ca
   "agent-hosts" (join "," .Values.agents.hosts)
   "dns-provider" .Values.dns.provider

@@ -31,6 +31,16 @@ all: {{ $instance | quote }}
 {{ .Values.ingress.host | default (printf "%s-webhook.%s" (include "fleetgate.instance" .) .Values.zone) }}
 {{- end -}}
 
+{{/* The kind of the object that leads to the plain port. Empty if the hub ends TLS itself. */}}
+{{- define "fleetgate.front" -}}
+{{- if .Values.httpRoute.enabled }}HTTPRoute{{ else if .Values.ingress.enabled }}Ingress{{ end -}}
+{{- end -}}
+
+{{/* Empty if the hub reads its URL from the Ingress. */}}
+{{- define "fleetgate.webhookURL" -}}
+{{- .Values.webhook.url | default (.Values.httpRoute.enabled | ternary (printf "https://%s" .Values.httpRoute.host) "") -}}
+{{- end -}}
+
 {{- define "fleetgate.image" -}}
 {{- with .Values.image -}}
 {{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}

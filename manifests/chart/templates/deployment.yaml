@@ -82,7 +82,7 @@ spec:
               value: "{{ $.Values.listenAddress }}:5353"
             - name: FLEETGATE_WEBHOOK_ADDR
               value: "{{ $.Values.listenAddress }}:8082"
-            {{- if and $admits $.Values.ingress.enabled }}
+            {{- if and $admits (include "fleetgate.front" $) }}
             - name: FLEETGATE_WEBHOOK_PLAIN_ADDR
               value: "{{ $.Values.listenAddress }}:8081"
             {{- end }}
@@ -98,7 +98,7 @@ spec:
             - {name: dns, containerPort: 5353, protocol: UDP}
             - {name: dns-tcp, containerPort: 5353, protocol: TCP}
             - {name: webhook, containerPort: 8082, protocol: TCP}
-            {{- if and $admits $.Values.ingress.enabled }}
+            {{- if and $admits (include "fleetgate.front" $) }}
             - {name: webhook-plain, containerPort: 8081, protocol: TCP}
             {{- end }}
           readinessProbe:

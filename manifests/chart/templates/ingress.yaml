@@ -1,5 +1,5 @@
 {{- $ingress := .Values.ingress -}}
-{{- if $ingress.enabled -}}
+{{- if eq (include "fleetgate.front" .) "Ingress" -}}
 {{- if ne (empty $ingress.host) (empty $ingress.secretName) -}}
 {{- fail "set ingress.host and ingress.secretName together, or neither for a host that the hub certifies" -}}
 {{- end -}}
@@ -65,6 +65,6 @@ spec:
       secretName: {{ $ingress.secretName | default $host | quote }}
   {{- end }}
 {{- end }}
-{{- else if not .Values.webhook.url -}}
-{{- fail "without the Ingress the hub cannot find its address: set webhook.url" -}}
+{{- else if not (include "fleetgate.webhookURL" .) -}}
+{{- fail "without the Ingress the hub cannot find its address: set webhook.url, or httpRoute.enabled" -}}
 {{- end }}

@@ -11,7 +11,7 @@ spec:
   selector:
     {{- include "fleetgate.selector" . | nindent 4 }}
     fleetgate.dev/admits: "true"
-  {{- if .Values.ingress.enabled }}
+  {{- if include "fleetgate.front" . }}
   type: ClusterIP
   ports:
     - {name: plain, port: 8081, targetPort: webhook-plain, protocol: TCP}

@@ -19,7 +19,7 @@ pub(super) async fn render_with(values: &Value, flags: &[&str]) -> Result<Vec<Va
     Ok(serde_saphyr::from_multiple(&run(helm, &values.to_string()).await?)?)
 }
 
-fn only<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+pub(super) fn only<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
     let found: Vec<_> = objects.iter().filter(|object| object["kind"] == kind).collect();
     assert_eq!(found.len(), 1, "{kind}");
     found[0]

@@ -6,6 +6,7 @@ mod certificates;
 mod chart;
 mod clouds;
 mod endpoint;
+mod http_route;
 mod installation;
 mod name_server;
 mod outages;

@@ -15,7 +15,7 @@ use kube::ResourceExt;
 use plan::delivery::{CALLER, WebhookConfig};
 use serde_json::json;
 
-use self::route::Route;
+use self::route::{Front, Route};
 use super::Check;
 use crate::{
     certificates::authority::serving,
@@ -33,37 +33,40 @@ pub(super) async fn check(hub: &Hub, profile: &Profile) -> anyhow::Result<Vec<Ch
     }
     // Without a URL every cluster's own check fails, and gives the cause.
     let Some(url) = webhook_url(hub).await? else { return Ok(Vec::new()) };
-    let (ingresses, services) = tokio::try_join!(hub.list::<Ingress>(), hub.list::<Service>())?;
+    let (ingresses, http_routes, services) =
+        tokio::try_join!(hub.list::<Ingress>(), route::http_routes(hub), hub.list::<Service>())?;
+    let fronts =
+        Vec::from_iter(ingresses.iter().map(Front::Ingress).chain(http_routes.iter().map(Front::HttpRoute)));
     let uri = url.parse::<http::Uri>()?;
-    let route = |path| Route::find(uri.host().unwrap_or_default(), path, &ingresses, &services);
+    let route = |path| Route::find(uri.host().unwrap_or_default(), path, &fronts, &services);
     let check = match (route(REPORT_PATH), own_url(hub, profile, &services).await?) {
-        (Some(route), _) if route.is_encrypted => through_the_ingress(&agents, &route, &url),
+        (Some(route), _) if route.is_encrypted => through_the_front(&agents, &route, &url),
         (_, Some(own)) => on_their_service(hub, &agents, &own),
         (Some(route), None) => Check::failed(
             NAME,
             format!(
-                "the Ingress {} sends the agents of {} to the plain port, which must not carry their tokens and keys",
-                route.ingress.name_any(),
+                "{} sends the agents of {} to the plain port, which must not carry their tokens and keys",
+                route.front,
                 names(&agents)
             ),
             format!(
                 "{} Then replace each token: {} cluster token NAME",
-                remedy(hub, route.ingress).await?,
+                remedy(hub, route.front).await?,
                 hub.command()
             ),
         ),
         (None, None) => match route("/clusters/") {
-            // If an agent is connected, it must reach the hub by some other route than an Ingress.
+            // If an agent is connected, it must reach the hub in some other way.
             Some(admission) if !agents.iter().any(WorkloadCluster::is_connected) => Check::failed(
                 NAME,
                 format!(
-                    "the agents of {} have no way in: the Ingress {} has no path for them",
+                    "the agents of {} have no way in: {} has no path for them",
                     names(&agents),
-                    admission.ingress.name_any()
+                    admission.front
                 ),
-                remedy(hub, admission.ingress).await?,
+                remedy(hub, admission.front).await?,
             ),
-            _ => without_an_ingress(hub, &agents, &url).await?,
+            _ => without_a_front(hub, &agents, &url).await?,
         },
     };
     Ok(vec![check])
@@ -74,9 +77,9 @@ fn names<'a>(clusters: impl IntoIterator<Item = &'a WorkloadCluster>) -> String 
     Vec::from_iter(clusters.into_iter().map(ResourceExt::name_any)).join(", ")
 }
 
-/// The Ingress looks right, but only a connected agent proves that the controller serves it.
-fn through_the_ingress(agents: &[WorkloadCluster], route: &Route<'_>, url: &str) -> Check {
-    let way = format!("the Ingress {} sends {url} on to the TLS port", route.ingress.name_any());
+/// The route looks right, but only a connected agent proves that the controller serves it.
+fn through_the_front(agents: &[WorkloadCluster], route: &Route<'_>, url: &str) -> Check {
+    let way = format!("{} sends {url} on to the TLS port", route.front);
     if agents.iter().any(WorkloadCluster::is_connected) {
         return Check::ok(NAME, way);
     }
@@ -84,7 +87,7 @@ fn through_the_ingress(agents: &[WorkloadCluster], route: &Route<'_>, url: &str)
         "If it has HTTP 404, turn on Traefik's kubernetesCRD provider (--providers.kubernetescrd), or set \
          agents.via=service."
     } else {
-        "If it has HTTP 404 or 5xx, read the Ingress controller's log."
+        "If it has HTTP 404 or 5xx, read the controller's log."
     };
     Check::warning(
         NAME,
@@ -108,7 +111,8 @@ fn on_their_service(hub: &Hub, agents: &[WorkloadCluster], url: &str) -> Check {
     )
 }
 
-async fn remedy(hub: &Hub, ingress: &Ingress) -> anyhow::Result<String> {
+async fn remedy(hub: &Hub, front: Front<'_>) -> anyhow::Result<String> {
+    let Front::Ingress(ingress) = front else { return Ok(expose_the_service(hub)) };
     Ok(match route::controller(hub, ingress).await? {
         Some(via) => format!(
             "Apply this version's chart with agents.via={via}, or add manifests/kustomize/{via} to your overlay's \
@@ -151,9 +155,9 @@ async fn own_url(hub: &Hub, profile: &Profile, services: &[Service]) -> anyhow::
     }))
 }
 
-/// Without an Ingress the proxy in front of the hub is unknown, so this guesses from the flags in the hub's
+/// Without an Ingress or HTTPRoute the proxy in front of the hub is unknown, so this guesses from the flags in the hub's
 /// Deployments.
-async fn without_an_ingress(hub: &Hub, agents: &[WorkloadCluster], url: &str) -> anyhow::Result<Check> {
+async fn without_a_front(hub: &Hub, agents: &[WorkloadCluster], url: &str) -> anyhow::Result<Check> {
     let deployments = hub.list::<Deployment>().await?;
     let specs = Vec::from_iter(deployments.iter().map(|deployment| json!(deployment.spec).to_string()));
     let is_set = |setting: &str| specs.iter().any(|spec| spec.contains(setting));
@@ -165,7 +169,7 @@ async fn without_an_ingress(hub: &Hub, agents: &[WorkloadCluster], url: &str) ->
     } else if is_set("--role=webhook") {
         ("pods that do not serve agents", expose_the_service(hub))
     } else {
-        return Ok(Check::ok(NAME, format!("no Ingress leads {url} to the plain port")));
+        return Ok(Check::ok(NAME, format!("no Ingress or HTTPRoute leads {url} to the plain port")));
     };
     Ok(Check::warning(
         NAME,

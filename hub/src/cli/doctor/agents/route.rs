@@ -1,49 +1,114 @@
-//! Finds the Ingress and Service port in the hub's namespace that serve a given host and path.
+//! Finds the Ingress or HTTPRoute, and the Service port, in the hub's namespace that serve a given host and path.
 
+use std::fmt;
+
+use fleetgate_shared::kubernetes::client;
 use k8s_openapi::{
     api::{
         core::v1::Service,
-        networking::v1::{Ingress, IngressClass, IngressServiceBackend},
+        networking::v1::{Ingress, IngressClass, IngressServiceBackend, ServiceBackendPort},
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     apimachinery::pkg::util::intstr::IntOrString,
 };
-use kube::{Api, ResourceExt, api::ListParams};
+use kube::{
+    Api, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
+};
+use serde_json::Value;
 
-use crate::cli::Hub;
+use crate::cli::{Hub, doctor::rights::GATEWAY_API};
 
 const TRAEFIK_TRANSPORT: &str = "traefik.ingress.kubernetes.io/service.serverstransport";
 
+/// An object that leads outside calls to a Service.
+#[derive(Clone, Copy)]
+pub(super) enum Front<'a> {
+    Ingress(&'a Ingress),
+    HttpRoute(&'a DynamicObject),
+}
+
+impl fmt::Display for Front<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ingress(ingress) => write!(formatter, "the Ingress {}", ingress.name_any()),
+            Self::HttpRoute(route) => write!(formatter, "the HTTPRoute {}", route.name_any()),
+        }
+    }
+}
+
+impl<'a> Front<'a> {
+    /// Each path prefix that it serves for `host`, with the Service behind that.
+    fn paths(self, host: &str) -> Vec<(&'a str, Option<IngressServiceBackend>)> {
+        match self {
+            Self::Ingress(ingress) => {
+                let rules = ingress.spec.iter().flat_map(|spec| spec.rules.iter().flatten());
+                let of_host = rules.filter(|rule| rule.host.as_deref() == Some(host));
+                let paths = of_host.flat_map(|rule| &rule.http).flat_map(|http| &http.paths);
+                Vec::from_iter(paths.map(|path| {
+                    (
+                        path.path.as_deref().unwrap_or_default().trim_end_matches('*'),
+                        path.backend.service.clone(),
+                    )
+                }))
+            }
+            Self::HttpRoute(route) => {
+                let spec = &route.data["spec"];
+                let names_host = items(&spec["hostnames"]).any(|name| name == host);
+                // The API server gives every rule a match, and every match a path.
+                let paths = items(&spec["rules"]).filter(|_| names_host).flat_map(|rule| {
+                    let prefixes = items(&rule["matches"]).filter_map(|it| it["path"]["value"].as_str());
+                    prefixes.map(|prefix| (prefix, service_of(&rule["backendRefs"][0])))
+                });
+                paths.collect()
+            }
+        }
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn service_of(backend: &Value) -> Option<IngressServiceBackend> {
+    let port = ServiceBackendPort { number: Some(backend["port"].as_i64()?.try_into().ok()?), name: None };
+    Some(IngressServiceBackend { name: backend["name"].as_str()?.into(), port: Some(port) })
+}
+
+/// Empty if the cluster lacks the kind, or the user the right to it. Most hubs have no route, and need neither.
+pub(super) async fn http_routes(hub: &Hub) -> anyhow::Result<Vec<DynamicObject>> {
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(GATEWAY_API, "v1", "HTTPRoute"));
+    let api = Api::namespaced_with(hub.hub_cluster.client.clone(), &hub.hub_cluster.namespace, &kind);
+    hub.call(async {
+        match api.list(&ListParams::default()).await {
+            Err(error) if matches!(client::status_code(&error), Some(403 | 404)) => Ok(Vec::new()),
+            listed => listed.map(|list| list.items),
+        }
+    })
+    .await
+}
+
 pub(super) struct Route<'a> {
-    pub(super) ingress: &'a Ingress,
+    pub(super) front: Front<'a>,
     pub(super) is_encrypted: bool,
     /// Traefik drops such a route unless its `kubernetesCRD` provider is on.
     pub(super) needs_traefiks_crds: bool,
 }
 
 impl<'a> Route<'a> {
-    /// The longest path that matches wins, as it does in an Ingress controller.
-    pub(super) fn find(
-        host: &str,
-        path: &str,
-        ingresses: &'a [Ingress],
-        services: &[Service],
-    ) -> Option<Self> {
-        let paths = ingresses.iter().flat_map(|ingress| {
-            let rules = ingress.spec.iter().flat_map(|spec| spec.rules.iter().flatten());
-            let of_host = rules.filter(|rule| rule.host.as_deref() == Some(host));
-            of_host.flat_map(|rule| &rule.http).flat_map(|http| &http.paths).map(move |path| {
-                (path.path.as_deref().unwrap_or_default().trim_end_matches('*'), ingress, &path.backend)
-            })
+    /// The longest path that matches wins, as it does in an Ingress controller or a Gateway.
+    pub(super) fn find(host: &str, path: &str, fronts: &[Front<'a>], services: &[Service]) -> Option<Self> {
+        let paths = fronts.iter().flat_map(|&front| {
+            front.paths(host).into_iter().map(move |(prefix, backend)| (prefix, front, backend))
         });
         let matching = paths.filter(|(prefix, ..)| path.starts_with(prefix));
-        let (_, ingress, backend) = matching.max_by_key(|(prefix, ..)| prefix.len())?;
-        let is_encrypted = backend.service.as_ref().is_some_and(|backend| is_tls_port(backend, services));
-        let name = backend.service.as_ref().map(|backend| &backend.name);
+        let (_, front, backend) = matching.max_by_key(|(prefix, ..)| prefix.len())?;
+        let is_encrypted = backend.as_ref().is_some_and(|backend| is_tls_port(backend, services));
+        let name = backend.as_ref().map(|backend| &backend.name);
         let needs_traefiks_crds = services.iter().any(|service| {
             service.metadata.name.as_ref() == name && service.annotations().contains_key(TRAEFIK_TRANSPORT)
         });
-        Some(Self { ingress, is_encrypted, needs_traefiks_crds })
+        Some(Self { front, is_encrypted, needs_traefiks_crds })
     }
 }
 
@@ -92,7 +157,7 @@ pub(super) async fn controller(hub: &Hub, ingress: &Ingress) -> anyhow::Result<O
 #[cfg(test)]
 mod tests {
     use fleetgate_shared::agent::REPORT_PATH;
-    use serde_json::{Value, from_value, json};
+    use serde_json::{from_value, json};
 
     use super::*;
 
@@ -115,8 +180,22 @@ mod tests {
             (vec![ingress("hub.test", "/", json!({"number": 443}))], Some(true)),
             (vec![ingress("other.test", "/agent", json!({"name": "tls"})), plain("/")], Some(false)),
         ] {
-            let found = Route::find("hub.test", REPORT_PATH, &ingresses, &services);
+            let fronts = Vec::from_iter(ingresses.iter().map(Front::Ingress));
+            let found = Route::find("hub.test", REPORT_PATH, &fronts, &services);
             assert_eq!(found.map(|route| route.is_encrypted), expected, "{}", json!(ingresses));
+        }
+
+        let rule = |path: &str, port: u16| json!({"matches": [{"path": {"value": path}}], "backendRefs": [{"name": "hub", "port": port}]});
+        for (host, rules, expected) in [
+            ("hub.test", vec![rule("/", 80)], Some(false)),
+            ("hub.test", vec![rule("/clusters", 80)], None),
+            ("hub.test", vec![rule("/agent", 443), rule("/", 80)], Some(true)),
+            ("other.test", vec![rule("/", 80)], None),
+        ] {
+            let route =
+                from_value(json!({"metadata": {}, "spec": {"hostnames": [host], "rules": rules}})).unwrap();
+            let found = Route::find("hub.test", REPORT_PATH, &[Front::HttpRoute(&route)], &services);
+            assert_eq!(found.map(|route| route.is_encrypted), expected, "{host} {rules:?}");
         }
     }
 }
