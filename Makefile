@@ -1,6 +1,9 @@
 # The API servers' version: a minor version that local-setup pins, or a full one. Empty is the newest pinned.
 KUBERNETES_VERSION ?=
 export KUBERNETES_VERSION
+# A folder with Gateway API's own CRDs. Empty is the small ones of local-setup. Tests run in another directory.
+override GATEWAY_API_CRDS := $(abspath $(GATEWAY_API_CRDS))
+export GATEWAY_API_CRDS
 
 # Always the whole workspace: one package alone would rebuild dependencies with other features.
 CARGO_FLAGS := --workspace --locked

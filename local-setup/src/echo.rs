@@ -14,6 +14,7 @@ use crate::{
 
 /// Answers every request with `echo from <cluster>: <path>`.
 pub struct Echo {
+    addr: SocketAddr,
     _server: Task,
 }
 
@@ -29,6 +30,10 @@ impl Echo {
             let _ = axum::serve(listener, router).await;
         })?;
         cluster.back_service(namespace, "echo", "http", addr).await?;
-        Ok(Self { _server: server })
+        Ok(Self { addr, _server: server })
+    }
+
+    pub fn addr(&self) -> SocketAddr {
+        self.addr
     }
 }

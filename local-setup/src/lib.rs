@@ -17,6 +17,7 @@ pub mod cluster;
 pub mod demo;
 mod echo;
 mod fleet;
+pub mod gateway_api;
 pub mod kind;
 mod name_server;
 pub mod net;

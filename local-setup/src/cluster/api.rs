@@ -12,6 +12,7 @@ use super::{
 use crate::{background, net::https};
 
 /// An API server, as its administrator.
+#[derive(Clone)]
 pub struct Api {
     client: Client,
     server: String,

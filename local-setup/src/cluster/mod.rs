@@ -92,7 +92,7 @@ impl Cluster {
         self.process.until(&format!("the API server of {} is ready", self.name), ready).await
     }
 
-    fn api(&self) -> &Api {
+    pub(crate) fn api(&self) -> &Api {
         &self.server.api
     }
 

@@ -5,8 +5,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
-use reqwest::{Certificate, Client, ClientBuilder};
+use anyhow::{Context, Result};
+use reqwest::{Certificate, Client, ClientBuilder, Response, tls::TlsInfo};
 
 use super::port;
 
@@ -26,9 +26,19 @@ pub fn trusting(ca: &str) -> Result<ClientBuilder> {
 /// The body of `https://<host><path>` from the Ingress controller at `address`, if the status is a
 /// success and the certificate is `ca`'s for `host`.
 pub async fn fetch(host: &str, path: &str, address: IpAddr, ca: &str) -> Result<String> {
-    let client = trusting(ca)?.resolve(host, SocketAddr::new(address, port::HTTPS)).build()?;
-    let response = client.get(format!("https://{host}:{}{path}", port::HTTPS)).send().await?;
-    Ok(response.error_for_status()?.text().await?)
+    Ok(get(host, path, address, ca).await?.error_for_status()?.text().await?)
+}
+
+/// The certificate that `address` serves for `host`, in DER, if it is `ca`'s. Any HTTP status will do.
+pub async fn certificate(host: &str, address: IpAddr, ca: &str) -> Result<Vec<u8>> {
+    let response = get(host, "/", address, ca).await?;
+    let served = response.extensions().get::<TlsInfo>().and_then(TlsInfo::peer_certificate);
+    Ok(served.context("no certificate")?.to_vec())
+}
+
+async fn get(host: &str, path: &str, address: IpAddr, ca: &str) -> Result<Response> {
+    let client = trusting(ca)?.tls_info(true).resolve(host, SocketAddr::new(address, port::HTTPS)).build()?;
+    Ok(client.get(format!("https://{host}:{}{path}", port::HTTPS)).send().await?)
 }
 
 /// The status and body of a plain HTTP GET.
