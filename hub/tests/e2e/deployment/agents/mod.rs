@@ -24,7 +24,7 @@ async fn report(client: &reqwest::Client, base: &str, token: &str) -> Result<(u1
 }
 
 /// Waits until doctor's check of the agents has this outcome and these words.
-async fn doctor_says(site: &Site, hub: &Replica, outcome: &str, words: &[&str]) {
+pub(super) async fn doctor_says(site: &Site, hub: &Replica, outcome: &str, words: &[&str]) {
     eventually(&format!("doctor says {words:?}"), async || {
         let check = doctor(site, hub, "Agents").await?;
         let has_words = words.iter().all(|words| check.to_string().contains(words));
@@ -34,7 +34,7 @@ async fn doctor_says(site: &Site, hub: &Replica, outcome: &str, words: &[&str]) 
     .await;
 }
 
-async fn is_sent_a_key(cluster: &Workload, name: &str) {
+pub(super) async fn is_sent_a_key(cluster: &Workload, name: &str) {
     cluster.key(&host_of(&cluster.create(&annotated(name, "fleetgate.dev/managed", "true")).await)).await;
 }
 

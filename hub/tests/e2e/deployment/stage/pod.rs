@@ -32,7 +32,7 @@ pub(crate) fn container(workload: &Value) -> &Value {
 
 impl Pods {
     /// Starts all before it waits for any, since their order is not the hub's to choose.
-    pub(crate) async fn start(site: &Site, instance: &str) -> Self {
+    pub(crate) async fn without_an_ingress(site: &Site, instance: &str) -> Self {
         let mut pods = Vec::new();
         for deployment in site.objects(DEPLOYMENTS).list("").await.unwrap() {
             pods.push(Pod::start(site, &deployment).await);
@@ -47,6 +47,12 @@ impl Pods {
         assert_eq!(dns, pods.name_server().dns().0);
         site.control.fleet().proxy().delegate(&site.zone, pods.name_server().dns());
         pods.behind(site, &format!("{instance}-dns"), "dns-tcp").await;
+        pods
+    }
+
+    /// Also backs the Services that the instance's Ingresses name.
+    pub(crate) async fn start(site: &Site, instance: &str) -> Self {
+        let pods = Self::without_an_ingress(site, instance).await;
         let (service, port) = backend(site, instance, "/clusters").await.unwrap();
         pods.service.add(pods.behind(site, &service, &port).await);
         pods.back_the_service(site, instance).await;
@@ -94,7 +100,8 @@ impl Pod {
     async fn start(site: &Site, deployment: &Value) -> Self {
         let (template, container) = (deployment["spec"]["template"].clone(), container(deployment));
         let token = site.control.service_account(&site.namespace, account(&template)).await.unwrap();
-        let args: Vec<_> = items(&container["args"]).iter().map(|arg| arg.as_str().unwrap()).collect();
+        let args = with_mounted_files(site, deployment).await;
+        let args = Vec::from_iter(args.iter().map(String::as_str));
         let replica = Replica::new(site.control.fleet(), binary(), &token, &args).unwrap();
 
         // In a pod the namespace is a file beside the token.
@@ -135,6 +142,24 @@ impl Pod {
             assert_eq!(answer.unwrap().0, 200, "{probe}");
         }
     }
+}
+
+/// The container's arguments, with a local file for each entry of a mounted ConfigMap.
+async fn with_mounted_files(site: &Site, deployment: &Value) -> Vec<String> {
+    let mut args: Vec<String> = serde_json::from_value(container(deployment)["args"].clone()).unwrap();
+    for volume in items(&deployment["spec"]["template"]["spec"]["volumes"]) {
+        let Some(name) = volume["configMap"]["name"].as_str() else { continue };
+        let mount =
+            items(&container(deployment)["volumeMounts"]).iter().find(|it| it["name"] == volume["name"]);
+        let folder = mount.unwrap()["mountPath"].as_str().unwrap();
+        for (entry, text) in site.objects(CONFIG_MAPS).get(name).await.unwrap()["data"].as_object().unwrap() {
+            let file = site.control.fleet().write(entry, text.as_str().unwrap()).unwrap();
+            for arg in &mut args {
+                *arg = arg.replace(&format!("{folder}/{entry}"), file.to_str().unwrap());
+            }
+        }
+    }
+    args
 }
 
 fn account(template: &Value) -> &str {
