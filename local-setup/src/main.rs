@@ -69,6 +69,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Demo(Hub { hub }) => {
             let demo = Demo::start(&hub).await?;
             demo.canary().await?;
+            demo.move_to_a_route().await?;
             demo.fail_over().await?;
             demo.withdraw_one_copy().await?;
             demo.outlive_the_hub().await?;

@@ -24,8 +24,10 @@ fn files_in(directory: &str) -> Vec<std::path::PathBuf> {
 fn no_sample_is_left_out_of_these_tests() {
     let names = |directory| files_in(directory).into_iter().map(|path| path.file_name().unwrap().to_owned());
 
-    assert_eq!(names("").collect::<Vec<_>>(), ["echo-service", "fleet", "registration"]);
+    assert_eq!(names("").collect::<Vec<_>>(), ["echo-service", "fleet", "gateway-api", "registration"]);
     assert_eq!(names("echo-service").collect::<Vec<_>>(), ["echo.yaml"]);
+    // Applied by the tests in `gateway/migration.rs`.
+    assert_eq!(names("gateway-api").collect::<Vec<_>>(), ["gateway.yaml", "httproute.yaml"]);
     // Applied by the tests in `fleet/`.
     assert_eq!(names("fleet").collect::<Vec<_>>(), ["fleet-webhook.yaml", "sameness-policy.yaml"]);
 }

@@ -1,5 +1,6 @@
 //! The main job, narrated, on a fleet of processes. Every step checks its result.
 
+mod migration;
 mod outage;
 mod steering;
 
@@ -59,7 +60,11 @@ impl Demo {
         let fleet = Fleet::start().await?;
         let mut clusters =
             try_join_all(["control", "east", "west"].map(|name| fleet.start_cluster(name))).await?;
-        let controllers = try_join_all(clusters.iter().map(Traefik::start)).await?;
+        let controllers = try_join_all(clusters.iter().map(async |cluster| match cluster.name() {
+            "west" => Traefik::with_gateways(cluster).await,
+            _ => Traefik::start(cluster).await,
+        }))
+        .await?;
         for cluster in &clusters {
             println!("    {:<8} {}", cluster.name(), cluster.address());
         }
