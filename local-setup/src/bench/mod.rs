@@ -4,6 +4,7 @@
 mod figure;
 mod footprint;
 mod queries;
+mod routes;
 mod scale;
 mod simulated;
 mod speed;
@@ -21,6 +22,8 @@ use self::figure::Figure;
 pub enum Measure {
     /// Ingress creates, 20 a second.
     Create,
+    /// HTTPRoute creates, beside Ingress creates.
+    Route,
     /// Ingress updates, with and without the admission policy.
     Update,
     /// 300 new Ingresses, until each resolves and has its key.
@@ -50,6 +53,7 @@ pub async fn run(hub: &Path, measures: &[Measure], clusters: usize) -> Result<()
     for measure in if measures.is_empty() { Measure::value_variants() } else { measures } {
         let figures = match measure {
             Measure::Create => speed::create(hub).await?,
+            Measure::Route => routes::create(hub).await?,
             Measure::Update => updates::with_the_policy(hub).await?,
             Measure::Burst => speed::burst(hub).await?,
             Measure::Change => speed::change(hub).await?,
