@@ -38,7 +38,7 @@ async fn certificate(cluster: &Workload, host: &str) -> String {
 }
 
 /// Waits until the cluster's copy of a host's certificate is for the host and exactly these other names.
-async fn certifies(cluster: &Workload, host: &str, others: &[&str]) {
+pub(crate) async fn certifies(cluster: &Workload, host: &str, others: &[&str]) {
     let mut expected = [&[host], others].concat();
     expected.sort_unstable();
     eventually_equals("the certificate's names", expected, async || {

@@ -16,14 +16,14 @@ use tokio_rustls::TlsAcceptor;
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is the workspace's provider")]
 pub(crate) fn acceptor(identity: &Identity) -> TlsAcceptor {
     let builder = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap()];
+    let chain = CertificateDer::pem_slice_iter(identity.certificate.as_bytes()).map(Result::unwrap).collect();
     let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();
     let builder = builder.with_safe_default_protocol_versions().unwrap();
     Arc::new(builder.with_no_client_auth().with_single_cert(chain, key).unwrap()).into()
 }
 
 /// Serves one connection. `answer` is also given the SNI.
-pub(super) async fn serve<F: Future<Output = Response>>(
+pub(crate) async fn serve<F: Future<Output = Response>>(
     acceptor: TlsAcceptor,
     stream: TcpStream,
     answer: impl Fn(String, Request) -> F,
