@@ -37,6 +37,7 @@ async fn no_host_stops_resolving_and_no_key_or_ingress_changes() {
         controllers::under_contour(fleet).await,
         controllers::under_istio(fleet).await,
         controllers::under_an_alb_of_another_name(fleet).await,
+        controllers::with_an_entry_that_cert_manager_takes_over(fleet).await,
         hub::agent_behind_the_ingress(fleet).await,
         hub::page_behind_a_proxy(fleet).await,
         hub::name_server_without_an_address(fleet).await,

@@ -3,6 +3,7 @@
 mod altered;
 mod companion;
 mod controller;
+mod key_entries;
 pub mod mutation;
 
 use std::collections::BTreeSet;
@@ -99,6 +100,10 @@ impl RouteKind for Ingress {
 
     fn tls_problem(&self, host: &str) -> Option<String> {
         altered::tls_problem(self, host)
+    }
+
+    fn key_conflict(&self, host: &str) -> Option<String> {
+        key_entries::shim_conflict(self, host)
     }
 
     fn paths_of(&self, host: &str) -> Vec<String> {

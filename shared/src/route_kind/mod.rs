@@ -63,6 +63,11 @@ pub trait RouteKind: Watched + Resource<Scope = NamespaceResourceScope> + Sync {
     /// Why the route does not serve `host` with the Secret of that name, although it uses that Secret.
     fn tls_problem(&self, host: &str) -> Option<String>;
 
+    /// Why another controller would overwrite the Secret named `host`, because of what the route says.
+    fn key_conflict(&self, _host: &str) -> Option<String> {
+        None
+    }
+
     /// What the route's rules for `host` match, in a form that is only compared.
     fn paths_of(&self, host: &str) -> Vec<String>;
 

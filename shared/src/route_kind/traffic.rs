@@ -58,7 +58,7 @@ pub(crate) fn shared_with(route: &impl RouteKind) -> Result<Vec<String>, Refusal
     Ok(namespaces.into_iter().collect())
 }
 
-pub(super) fn items<'a, K: RouteKind>(route: &'a K, key: &str) -> impl Iterator<Item = &'a str> + use<'a, K> {
+pub(crate) fn items<'a, K: RouteKind>(route: &'a K, key: &str) -> impl Iterator<Item = &'a str> + use<'a, K> {
     let list = route.annotation(key).unwrap_or_default();
     list.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty())
 }

@@ -46,6 +46,8 @@ pub async fn inspect<K: RouteKind>(
         let mut found: Vec<(String, bool)> =
             foreign.iter().map(|rule| (rule.to_string(), !rule.is_wildcard())).collect();
         found.extend(route.tls_problem(host).filter(|_| claim.certificate).map(|problem| (problem, true)));
+        found
+            .extend(route.key_conflict(host).filter(|_| claim.certificate).map(|conflict| (conflict, false)));
         if let Some(companion) = route.companion(&scope.zone, &claim.host).filter(|_| claim.certificate) {
             match K::companion_need(&classes, companion.wanted.class.as_deref()) {
                 Need::Impossible(cause) => found.push((cause, true)),

@@ -171,3 +171,39 @@ fn fields_that_the_hub_does_not_know_survive_the_patch() {
     let own = &written["spec"]["rules"][0];
     assert_eq!(stored["spec"]["rules"], json!([own, {"host": HOST, "http": own["http"]}]));
 }
+
+#[test]
+fn an_entry_that_gives_a_custom_host_our_secret_does_not_replace_the_managed_hosts() {
+    let ours = json!({"hosts": [HOST], "secretName": HOST});
+    let custom = json!({"hosts": ["a.example"], "secretName": HOST});
+    let both = json!({"hosts": ["a.example", HOST], "secretName": HOST});
+    let own = json!({"hosts": [HOST], "secretName": "own"});
+    for (entries, expected) in [
+        (json!([custom]), json!([custom, ours])),
+        (json!([both]), json!([both])),
+        (json!([custom, own]), json!([custom, own])),
+    ] {
+        let mut written = plain(json!({"fleetgate.dev/custom-hosts": "b.example,\n A.example"}));
+        written["spec"]["tls"] = entries;
+
+        let stored = admitted(&everywhere(), &written).unwrap();
+
+        assert_eq!(stored["spec"]["tls"], expected);
+        assert_eq!(admitted(&everywhere(), &stored).unwrap(), stored);
+        assert!(mutate(&everywhere(), &parse(&stored)).unwrap().claim.unwrap().certificate);
+    }
+}
+
+#[test]
+fn an_entry_for_which_cert_managers_shim_would_overwrite_our_secret_keeps_its_host_with_a_warning() {
+    let warnings = |key: &str, value: &str, secret: &str| {
+        let mut stored = plain(json!({"fleetgate.dev/custom-hosts": "a.example", key: value}));
+        stored["spec"]["tls"] = json!([{"hosts": ["a.example"], "secretName": secret}]);
+        let mutation = mutate(&everywhere(), &parse(&stored)).unwrap();
+        assert!(mutation.claim.unwrap().certificate);
+        mutation.warnings.concat()
+    };
+    assert!(warnings("cert-manager.io/issuer", "ca", HOST).contains("cert-manager would overwrite"));
+    assert_eq!(warnings("cert-manager.io/issuer", "ca", "own"), "");
+    assert_eq!(warnings("kubernetes.io/tls-acme", "false", HOST), "");
+}

@@ -22,12 +22,14 @@ fn any_ingress() -> impl Strategy<Value = Value> {
             ("fleetgate.dev/host", "shop"),
             ("fleetgate.dev/tls", "external"),
             ("cert-manager.io/issuer", "ca"),
+            ("fleetgate.dev/custom-hosts", "a.example"),
             ("team", "shop"),
         ],
         0..4,
     );
     let entries = vec![
         json!({"secretName": "own"}),
+        json!({"hosts": ["a.example"], "secretName": "shop.apps.test"}),
         json!({"hosts": ["shop.apps.test"], "secretName": "own"}),
         json!({"hosts": ["shop.apps.test"], "secretName": "shop.apps.test"}),
     ];

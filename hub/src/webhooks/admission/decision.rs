@@ -112,6 +112,12 @@ impl Admission {
         }
         if let Some(claim) = &mutation.claim {
             let host = claim.host.as_str();
+            // A route that is stored with the conflict only gets a warning, so that its deploys go on.
+            if let Some(conflict) = mutation.route.key_conflict(host).filter(|_| claim.certificate)
+                && old.is_none_or(|old| old.key_conflict(host).is_none())
+            {
+                return Err(conflict);
+            }
             if let Some(refusal) = closed
                 && self.index.plan(host).is_none_or(|plan| !plan.answer.standings.contains_key(cluster))
             {

@@ -4,9 +4,12 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::*;
+use crate::traffic::outside::Resolver;
+
+const CUSTOM_HOSTS: &str = "fleetgate.dev/custom-hosts";
 
 /// A plain Ingress of each shape that the hub mutates differently. `path` is what an edit changes.
-fn shapes(path: &str) -> Vec<Value> {
+fn shapes(zone: &str, path: &str) -> Vec<Value> {
     let edited = || rule(OWN_HOST, &[path]);
     let shape = |name: &str, patch: Value| {
         let mut ingress = with_rules(name, &[edited()]);
@@ -20,7 +23,13 @@ fn shapes(path: &str) -> Vec<Value> {
     let mut second = rules("second", json!([rule("admin.example.com", &["/admin"]), edited()]));
     second["metadata"]["annotations"] = json!({"fleetgate.dev/source-host": " App.Example.com "});
     let many: Vec<Value> = (0..300).map(|number| rule(OWN_HOST, &[&format!("/{number}"), path])).collect();
+    let mut custom = annotated(
+        "custom",
+        json!({"fleetgate.dev/host": "custom", CUSTOM_HOSTS: "a.test,\n WWW.customer.test"}),
+    );
+    custom["spec"]["tls"] = json!([{"hosts": ["www.customer.test"], "secretName": format!("custom.{zone}")}]);
     vec![
+        custom,
         shape("plain", json!({})),
         annotated("chosen", json!({"fleetgate.dev/host": " Shop "})),
         annotated("external", json!({"fleetgate.dev/tls": "external"})),
@@ -50,6 +59,11 @@ async fn assert_stands_aside(east: &Workload) {
     assert_held_by("keep", replace(east, &no_source, "").await);
     assert_held_by("keep", replace(east, &with_rules("plain", &[json!({"host": OWN_HOST})]), "").await);
 
+    let mut contested = annotated("plain", "cert-manager.io/issuer", "ca");
+    let key = host_of(&east.ingresses().get("plain").await.unwrap());
+    contested["spec"]["tls"] = json!([{"hosts": [OWN_HOST], "secretName": key}]);
+    assert_held_by("keep", replace(east, &contested, "").await);
+
     let opted_out = replace(east, &annotated("plain", "fleetgate.dev/managed", " False"), "dryRun=All").await;
     assert_eq!(opted_out.unwrap()["spec"], ingress("plain")["spec"]);
 
@@ -67,11 +81,12 @@ async fn assert_stands_aside(east: &Workload) {
 #[tokio::test]
 async fn the_policy_adds_what_the_hub_would_and_goes_when_an_agents_cluster_is_detached() {
     let site = site_with(AdmissionPolicies::InForce).await;
-    let (east, hub) = (&site.east, site.start_hub(&["--manage=*", "--dns-ttl=1s"]).await);
+    let resolver = Resolver::start().await;
+    let (east, hub) = (&site.east, site.start_hub(&["--manage=*", "--dns-ttl=1s", &resolver.flag()]).await);
     let _agent = site.start_agent(east).await;
     condition(&site, "east", "PolicyInForce").await;
     let mut by_the_hub = Vec::new();
-    for (first, edited) in shapes("/one").iter().zip(shapes("/two")) {
+    for (first, edited) in shapes(&site.zone, "/one").iter().zip(shapes(&site.zone, "/two")) {
         // The policy takes no part in a create.
         by_the_hub.push(east.ingresses().post(&edited, "dryRun=All").await.unwrap().success().unwrap());
         east.create(first).await;
@@ -85,7 +100,7 @@ async fn the_policy_adds_what_the_hub_would_and_goes_when_an_agents_cluster_is_d
     hub.process().stop().await.unwrap();
 
     assert_stands_aside(east).await;
-    for (edited, expected) in shapes("/two").iter().zip(&by_the_hub) {
+    for (edited, expected) in shapes(&site.zone, "/two").iter().zip(&by_the_hub) {
         let carried = replace(east, edited, "").await.unwrap();
         assert!(is_carried(&carried), "{carried}");
         assert_eq!((&carried["spec"], host_of(&carried)), (&expected["spec"], host_of(expected)));
@@ -115,7 +130,7 @@ async fn the_policy_adds_what_the_hub_would_and_goes_when_an_agents_cluster_is_d
     site.command(&["cluster", "detach", "east", "--from", admin]).await.unwrap();
 
     assert_eq!(policies(east).await.unwrap(), Vec::<Value>::new());
-    for written in shapes("/two") {
+    for written in shapes(&site.zone, "/two") {
         assert_eq!(east.ingresses().get(&name(&written)).await.unwrap()["spec"], written["spec"]);
     }
 }

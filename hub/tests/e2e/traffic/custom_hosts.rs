@@ -220,3 +220,31 @@ async fn a_cluster_where_another_namespace_has_a_rule_for_the_custom_host_gets_n
     eventually_answers(&hub, &host, &site.addresses()).await;
     stranger.create(&with_rules("more", &[rule(WWW, &["/more"])])).await;
 }
+
+#[tokio::test]
+async fn an_entry_with_our_secret_beside_ingress_shim_is_refused_unless_it_is_stored_already() {
+    let (site, resolver) = (Site::new().await, Resolver::start().await);
+    let contested = |name: &str| {
+        let mut ingress = with_rules(name, &[rule(WWW, &["/"])]);
+        ingress["metadata"]["annotations"] =
+            json!({"fleetgate.dev/host": name, CUSTOM_HOSTS: WWW, "cert-manager.io/issuer": "ca"});
+        ingress["spec"]["tls"] = json!([{"hosts": [WWW], "secretName": format!("{name}.{}", site.zone)}]);
+        ingress
+    };
+    site.east.create(&contested("stored")).await;
+    site.east.set_addresses("stored", &[site.east.address()]).await;
+    let hub = site.start_hub(&["--manage=*", &resolver.flag()]).await;
+    site.register(&site.east).await;
+
+    site.east.refuses(&contested("new"), "cert-manager would overwrite").await;
+
+    eventually_answers(&hub, &format!("stored.{}", site.zone), &[site.east.address()]).await;
+    site.east.ingresses().patch("stored", &json!({"metadata": {"labels": {"a": "b"}}})).await.unwrap();
+    let mut without_shim = contested("new");
+    without_shim["metadata"]["annotations"].as_object_mut().unwrap().remove("cert-manager.io/issuer");
+    let created = site.east.create(&without_shim).await;
+    let host = host_of(&created);
+    assert_eq!(created["spec"]["tls"][1], json!({"hosts": [host], "secretName": host}));
+    let shim = json!({"metadata": {"annotations": {"cert-manager.io/issuer": "ca"}}});
+    fails_saying(site.east.ingresses().patch("new", &shim).await, "cert-manager would overwrite");
+}

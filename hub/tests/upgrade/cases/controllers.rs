@@ -81,3 +81,19 @@ pub(crate) async fn under_an_alb_of_another_name(fleet: &Fleet) -> Case<'_> {
         assert_eq!(fleet.east.create(&manifest).await["spec"], manifest["spec"]);
     })
 }
+
+/// The last release let cert-manager fight for the Secret. Even if the user does nothing, the host stays.
+pub(crate) async fn with_an_entry_that_cert_manager_takes_over(fleet: &Fleet) -> Case<'_> {
+    let mut manifest = annotated_for_cert_manager("contested");
+    let trial = fleet.east.ingresses().post(&manifest, "dryRun=All").await.unwrap();
+    let host = host_of(&trial.success().unwrap());
+    manifest["spec"]["tls"] = json!([{"hosts": [host], "secretName": host}]);
+    fleet.expose(&manifest, &[&fleet.east]).await;
+
+    let case = Case::of([Host::unchanged(&host, &[fleet.east.address()])]);
+    case.named_by_doctor(&[&host, "cert-manager would overwrite"]).afterwards(async move {
+        serves(fleet, &fleet.east, &host).await;
+        let edit = json!({"metadata": {"labels": {"edited": "yes"}}});
+        fleet.east.ingresses().patch("contested", &edit).await.unwrap();
+    })
+}

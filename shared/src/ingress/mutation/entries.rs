@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Any of these makes cert-manager's ingress-shim issue for every `tls` entry that has hosts.
-pub(super) const SHIM_ANNOTATIONS: [&str; 3] =
+pub(in crate::ingress) const SHIM_ANNOTATIONS: [&str; 3] =
     ["cert-manager.io/issuer", "cert-manager.io/cluster-issuer", "kubernetes.io/tls-acme"];
 
 /// Builds the rule for `host` from the user's rules or default backend. `None` if there is no backend to route to.

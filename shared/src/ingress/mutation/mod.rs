@@ -2,7 +2,7 @@
 
 mod added;
 mod carried;
-mod entries;
+pub(super) mod entries;
 mod intent;
 pub(super) mod patch;
 pub(super) mod policy;
@@ -17,7 +17,7 @@ use self::{
     carried::Carried,
     intent::{Intent, Wish},
 };
-use super::{Ingress, altered, rule_host, rule_paths, secret_name, tls_hosts};
+use super::{Ingress, altered, key_entries, rule_host, rule_paths, secret_name, tls_hosts};
 use crate::{
     annotation::{ADDED, HOST, MANAGED_HOSTS},
     host_naming::Host,
@@ -36,7 +36,11 @@ pub fn mutate(scope: &Scope, ingress: &Ingress) -> Result<Mutation<Ingress>, Ref
         Intent::Release => None,
         Intent::Manage(wish) => draft.add_host(&wish, &mut warnings)?,
     };
-    Ok(Mutation { route: draft.finish(claim.as_ref()), claim, warnings })
+    let route = draft.finish(claim.as_ref());
+    warnings.extend(
+        claim.iter().filter(|it| it.certificate).filter_map(|it| route.key_conflict(it.host.as_str())),
+    );
+    Ok(Mutation { route, claim, warnings })
 }
 
 /// Removes what this instance added to the Ingress, even if its annotations ask for a host.
@@ -145,11 +149,13 @@ impl<'a> Draft<'a> {
     fn add_tls(&mut self, host: &Host) -> bool {
         let entries = self.original.spec.tls.iter().enumerate();
         let users = entries.filter(|(position, _)| Some(*position) != self.old_tls).map(|(_, entry)| entry);
-        if users.clone().any(|entry| secret_name(entry) == Some(host.as_str())) {
+        let with_our_key = || users.clone().filter(|entry| secret_name(entry) == Some(host.as_str()));
+        if with_our_key().any(|entry| !key_entries::is_for_custom_hosts(self.original, host.as_str(), entry))
+        {
             return true;
         }
-        if users.flat_map(tls_hosts).any(|named| named == host.as_str()) {
-            return false;
+        if users.clone().flat_map(tls_hosts).any(|named| named == host.as_str()) {
+            return with_our_key().next().is_some();
         }
         let entry = entries::tls(host, self.original);
         self.added.record(&self.scope.instance, Origin::Tls, &entry);

@@ -12,7 +12,7 @@ use super::{
     entries::SHIM_ANNOTATIONS,
 };
 use crate::{
-    annotation::{COMPONENT, HOST, MANAGED, MANAGED_HOSTS, PROBED_PREFIX, SOURCE_HOST, TLS},
+    annotation::{COMPONENT, CUSTOM_HOSTS, HOST, MANAGED, MANAGED_HOSTS, PROBED_PREFIX, SOURCE_HOST, TLS},
     host_naming::Zone,
     kubernetes::client::FIELD_MANAGER,
     protocol::Assignment,
@@ -115,6 +115,8 @@ fn carries() -> String {
             "(size(variables.sources) > 0 || (has({NEW}.spec.defaultBackend) && !{}))",
             has_annotation(SOURCE_HOST)
         ),
+        // The hub refuses such an update.
+        format!("({} || !{})", shim_conflict(OLD), shim_conflict(NEW)),
         // Only the hub can replace a certificate of the user's own.
         format!(
             "!(variables.lacksTls && {} && !{} && !{})",
@@ -167,8 +169,23 @@ fn rules_for(object: &str, host: &str) -> String {
     format!("{}.filter(r, r.?host.orValue('') == {host})", list(object, "rules"))
 }
 
+/// Whether an entry gives the managed host its key. One that is only for custom hosts does not.
 fn uses_key(object: &str) -> String {
-    format!("{}.exists(t, t.?secretName.orValue('') == variables.host)", list(object, "tls"))
+    let custom_hosts = format!("{}.replace('\\n', ',').split(',')", typed(object, CUSTOM_HOSTS));
+    format!(
+        "{}.exists(t, t.?secretName.orValue('') == variables.host && (variables.host in t.?hosts.orValue([]) \
+         || !t.?hosts.orValue([]).exists(h, {custom_hosts}.exists(c, c.trim() == h || c.trim() == h + '.'))))",
+        list(object, "tls")
+    )
+}
+
+fn shim_conflict(object: &str) -> String {
+    let is_on = |key| format!("{object}.metadata.?annotations[?'{key}'].orValue('false') != 'false'");
+    format!(
+        "(({}) && {}.exists(t, t.?secretName.orValue('') == variables.host && size(t.?hosts.orValue([])) > 0))",
+        SHIM_ANNOTATIONS.map(is_on).join(" || "),
+        list(object, "tls")
+    )
 }
 
 fn lists_host(object: &str) -> String {
