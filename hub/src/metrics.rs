@@ -32,6 +32,8 @@ pub(crate) struct Census {
 pub(crate) struct Metrics {
     /// For the parts that keep metrics of their own.
     pub(crate) registry: Registry,
+    pub(crate) acme_limit: IntGauge,
+    pub(crate) acme_used: IntGauge,
     pub(crate) admission_requests: IntCounterVec,
     pub(crate) admission_duration: Histogram,
     pub(crate) ca_rotation: IntGaugeVec,
@@ -76,6 +78,14 @@ impl Metrics {
         let operations =
             Opts::new("provider_operations_total", "Reads, writes and polls of the DNS provider.");
         Ok(Self {
+            acme_limit: gauge(
+                "acme_weekly_limit",
+                "New certificates that a registered domain may get in a week.",
+            )?,
+            acme_used: gauge(
+                "acme_weekly_certificates",
+                "The most new certificates that a registered domain got in the last week.",
+            )?,
             admission_requests: counters(
                 "admission_requests_total",
                 "Webhook calls.",
@@ -133,6 +143,8 @@ impl Metrics {
     /// Clears the gauges that only the leader updates, so that a former leader does not keep an alert firing.
     pub(crate) fn end_term(&self) {
         self.note_expiry("ca", None);
+        self.acme_limit.set(0);
+        self.acme_used.set(0);
         self.ca_rotation.reset();
         self.revocations.reset();
     }

@@ -27,8 +27,20 @@ impl Pebble {
     /// A name that it refuses to certify.
     pub const BLOCKED: &str = "blocked.test";
 
+    /// The ID and the key, in base64url, of its one external account.
+    pub const EXTERNAL_ACCOUNT: (&str, &str) = ("hub", "YS10aHJvd2F3YXkta2V5LWZvci1wZWJibGUtb25seS0wMQ");
+
     /// Starts Pebble. It looks challenges up at `resolver`, and follows no CNAME itself.
     pub async fn start(fleet: &Fleet, resolver: Dns, validity: Duration) -> Result<Self> {
+        Self::launch(fleet, resolver, validity, false).await
+    }
+
+    /// A Pebble that opens an account only with a binding to [`Self::EXTERNAL_ACCOUNT`].
+    pub async fn start_closed(fleet: &Fleet, resolver: Dns, validity: Duration) -> Result<Self> {
+        Self::launch(fleet, resolver, validity, true).await
+    }
+
+    async fn launch(fleet: &Fleet, resolver: Dns, validity: Duration, is_closed: bool) -> Result<Self> {
         let addr = SocketAddr::new(fresh_address()?, ACME_PORT);
         let authority = Authority::new("pebble")?;
         let identity = authority.server(&addr.ip().to_string())?;
@@ -37,6 +49,8 @@ impl Pebble {
             "managementListenAddress": SocketAddr::new(addr.ip(), MANAGEMENT_PORT),
             "certificateValidityPeriod": validity.as_secs(),
             "domainBlocklist": [Self::BLOCKED],
+            "externalAccountBindingRequired": is_closed,
+            "externalAccountMACKeys": {Self::EXTERNAL_ACCOUNT.0: Self::EXTERNAL_ACCOUNT.1},
             "certificate": fleet.write("pebble.crt", &identity.certificate)?,
             "privateKey": fleet.write("pebble.key", &identity.key)?,
         }});

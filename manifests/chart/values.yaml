@@ -38,8 +38,8 @@ removalLimit: null
 # The name server (IP:PORT) for load-balancer names and custom hosts' proofs. Default: the pod's.
 resolver: ""
 
-# Who signs hosts' certificates: builtin (the default), acme, Issuer/NAME or ClusterIssuer/NAME.
-# An Issuer must be in the release's namespace.
+# Who signs hosts' certificates: builtin (the default), acme, Issuer/NAME, ClusterIssuer/NAME, or
+# KIND.GROUP/NAME for an external issuer of cert-manager. An Issuer must be in the release's namespace.
 issuer: ""
 acme:
   # Default: Let's Encrypt. Using a server accepts its terms of service.
@@ -48,6 +48,16 @@ acme:
   email: ""
   # PEM text: the roots of a private server's own HTTPS. Default: the system's.
   ca: ""
+  # External account binding, for a CA that asks for it. Set both or neither.
+  eab:
+    keyID: ""
+    # A Secret in the release's namespace. Its entry `key` holds the HMAC key, in base64url as the CA shows it.
+    keySecret: ""
+  # The profile of the certificates, such as tlsserver. Default: the server's.
+  profile: ""
+  # New certificates a week for a registered domain, for doctor and an alert. Default: 50 for Let's Encrypt, else 0,
+  # which turns their warnings off.
+  weeklyLimit: null
 
 # Runs `--role webhook` and `--role controller` as two Deployments with an account each, so that the
 # pods that answer calls from outside can read neither cluster credentials nor the CA's key.

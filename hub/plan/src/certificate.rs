@@ -11,7 +11,7 @@ use model::{
     route::{KeyState, Route},
 };
 
-use crate::{holders::Holders, issuer::BUILTIN, record::READY};
+use crate::{holders::Holders, issuer::BUILTIN, record::READY, renewal};
 
 pub const DEFAULT_LIFE: Duration = Duration::from_secs(90 * 24 * 3600);
 /// A new certificate is valid from a little earlier, for clients whose clock is behind.
@@ -44,6 +44,8 @@ pub struct Leaf {
     pub not_after: Timestamp,
     /// Random, but the same for every replica that reads the certificate.
     pub jitter: u8,
+    /// In hex.
+    pub serial: String,
 }
 
 /// What to do about a certificate that is not valid yet by the hub's clock.
@@ -99,19 +101,13 @@ impl SourceKey {
         }
     }
 
-    /// When to renew the certificate. `None` means now: the time has come, or the issuer or the names differ. Extra
-    /// names are tolerated if they are in `unreadable`, since a failed look-up does not disprove a custom host.
-    pub fn renewal(
-        &self,
-        issuer: &str,
-        names: &[String],
-        unreadable: &[String],
-        now: Timestamp,
-    ) -> Option<Timestamp> {
+    /// The certificate, unless its issuer or its names differ. Extra names are tolerated if they are in `unreadable`,
+    /// since a failed look-up does not disprove a custom host.
+    pub fn fitting(&self, issuer: &str, names: &[String], unreadable: &[String]) -> Option<&Leaf> {
         let leaf = self.leaf.as_ref().filter(|_| self.issuer == issuer)?;
         let same_names = leaf.names.iter().all(|name| names.contains(name) || unreadable.contains(name))
             && names.iter().all(|name| leaf.names.contains(name));
-        Some(leaf.renewal()).filter(|renewal| same_names && *renewal > now)
+        same_names.then_some(leaf)
     }
 
     pub fn leaf_for(&self, owner: &str) -> Option<&Leaf> {
@@ -161,7 +157,7 @@ pub fn updated(
     status.conditions.set(READY, readiness, now);
     status.not_before = leaf.map(|leaf| Time(leaf.not_before));
     status.not_after = leaf.map(|leaf| Time(leaf.not_after));
-    status.renewal_time = leaf.map(|leaf| Time(leaf.renewal()));
+    status.renewal_time = leaf.map(|leaf| Time(renewal::due(leaf, status.renewal_info.as_ref())));
     certificate
 }
 
@@ -189,6 +185,7 @@ mod tests {
                 not_before: at(HOUR),
                 not_after: at(100 * HOUR),
                 jitter: 0,
+                serial: String::new(),
             }),
         }
     }

@@ -29,7 +29,7 @@ impl ManagedZone {
     pub fn issuer_ref(&self, owner: &str) -> Option<&'static str> {
         match self.issuer {
             Choice::Acme if owner != HUB => Some("acme"),
-            Choice::CertManager { .. } if owner != HUB => None,
+            Choice::CertManager(_) if owner != HUB => None,
             _ => Some(BUILTIN),
         }
     }

@@ -8,14 +8,19 @@ use fleetgate_shared::{host_naming::Host, kubernetes::client, ownership, schedul
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use plan::{
-    HUB, after, certificate::Early, holders::KeyReview, issuer::BUILTIN, revocation, zone::ManagedZone,
+    HUB, after,
+    certificate::Early,
+    holders::KeyReview,
+    issuer::{BUILTIN, Choice},
+    revocation,
+    zone::ManagedZone,
 };
 use tokio::sync::watch;
 
 use super::{
     authority::Current,
     clock,
-    issuer::{Builtin, Issuer, Need, Progress, cert_manager},
+    issuer::{Issuers, Need, Progress, cert_manager},
 };
 use crate::{
     metrics::Metrics,
@@ -28,19 +33,36 @@ use crate::{
     },
 };
 
+const WHILE_BUSY: Duration = Duration::from_millis(200);
 const ISSUER_AHEAD: &str = "the issuer's clock is ahead of the hub's cluster's; set the one that is wrong";
 const HUB_BEHIND: &str = "the hub's clock is behind its API server's; set the clock of the hub's node";
 
-pub(crate) struct Issuers {
-    pub(crate) builtin: Builtin,
-    pub(crate) outside: Option<Box<dyn Issuer>>,
+/// Each lane has its own work queue, so that no host waits for those of another.
+#[derive(Clone, Copy, PartialEq)]
+enum Lane {
+    /// The hub's own host, which the webhook needs.
+    Own,
+    /// ACME, for the names that the host's certificate has.
+    Renewals,
+    /// ACME, for any other names. These come in bursts, and the server may hold them up.
+    NewNames,
+    Others,
 }
 
-impl Issuers {
-    /// The issuer for a host of `owner`. The hub's own host always uses the built-in CA, which API servers trust and
-    /// which depends on no external service.
-    pub(crate) fn of(&self, owner: &str) -> &dyn Issuer {
-        self.outside.as_deref().filter(|_| owner != HUB).unwrap_or(&self.builtin)
+impl Lane {
+    fn of(host: &Host, owner: &str, known: &HostView) -> Self {
+        if owner == HUB {
+            return Self::Own;
+        }
+        if known.zone.issuer != Choice::Acme {
+            return Self::Others;
+        }
+        let Some(key) = known.key.as_ref().filter(|key| key.is_from_acme()) else { return Self::NewNames };
+        let fits =
+            key.fitting(&key.issuer, &known.plan.certificate_names(host), &known.plan.unreadable).is_some();
+        // While its new names are rate-limited, a host's certificate is renewed without them.
+        let order = known.certificate.as_ref().and_then(|it| it.status.as_ref()?.acme.as_ref());
+        if fits || order.is_some_and(|order| order.limited) { Self::Renewals } else { Self::NewNames }
     }
 }
 
@@ -61,17 +83,27 @@ struct Step {
 
 impl Issuance {
     pub(crate) async fn run(self, zone: Arc<ManagedZone>, authority: watch::Receiver<Current>) {
-        // The hub's own host has its own work queue, so that a hanging external issuer cannot delay the webhook.
-        tokio::join!(self.work(true, authority.clone()), async {
-            if !zone.issuer.is_cert_manager() {
-                cert_manager::dismiss(&self.writer).await;
-            }
-            self.work(false, authority).await;
+        let (busy, replaced_early) = (DashSet::new(), DashSet::new());
+        let work = |lane| self.work(lane, authority.clone(), &busy, &replaced_early);
+        let has_left_cert_manager = |name: &str| {
+            let zone =
+                self.index.host_named(name).map_or_else(|| zone.clone(), |host| self.index.host(&host).zone);
+            !zone.issuer.is_cert_manager()
+        };
+        tokio::join!(work(Lane::Own), self.issuers.usage().keep(&self.writer, &self.metrics), async {
+            cert_manager::dismiss(&self.writer, has_left_cert_manager).await;
+            tokio::join!(work(Lane::Renewals), work(Lane::NewNames), work(Lane::Others));
         });
     }
 
-    /// Reconciles either the hub's `own` host or all the others.
-    async fn work(&self, own: bool, mut authority: watch::Receiver<Current>) {
+    /// `busy` has the hosts that some lane is working on, since a host can change lanes meanwhile.
+    async fn work(
+        &self,
+        lane: Lane,
+        mut authority: watch::Receiver<Current>,
+        busy: &DashSet<Host>,
+        replaced_early: &DashSet<Host>,
+    ) {
         let queue = self.index.subscribe(Duration::ZERO);
         let reissue_under_new_ca = async {
             while authority.changed().await.is_ok() {
@@ -84,8 +116,7 @@ impl Issuance {
                 self.index.hosts().into_iter().for_each(|host| queue.add(host));
             }
         };
-        let replaced_early = DashSet::new();
-        let reconciling = each_host(&queue, |host| self.reconcile(host, own, &replaced_early));
+        let reconciling = each_host(&queue, |host| self.reconcile(host, lane, busy, replaced_early));
         tokio::join!(reconciling, reissue_under_new_ca, look_again_by_new_clock);
     }
 
@@ -93,7 +124,8 @@ impl Issuance {
     async fn reconcile(
         &self,
         host: Host,
-        own: bool,
+        lane: Lane,
+        busy: &DashSet<Host>,
         replaced_early: &DashSet<Host>,
     ) -> anyhow::Result<Outcome> {
         let known = self.index.host(&host);
@@ -104,11 +136,15 @@ impl Issuance {
             return Ok(Outcome::Done);
         };
         // Wait for the first look-up of the custom hosts. An order placed without them would have to be repeated.
-        let is_early = known.plan.awaits_proof && self.issuers.outside.is_some();
-        if is_early || own != (record.spec.owner_namespace == HUB) {
+        let is_early = known.plan.awaits_proof && known.zone.issuer != Choice::Builtin;
+        if is_early || lane != Lane::of(&host, &record.spec.owner_namespace, &known) {
             return Ok(Outcome::Done);
         }
+        if !busy.insert(host.clone()) {
+            return Ok(Outcome::requeue_at(Some(after(Timestamp::now(), WHILE_BUSY))));
+        }
         let outcome = self.advance(&host, &record.spec.owner_namespace, &known, replaced_early).await;
+        busy.remove(&host);
         let failure = outcome.as_ref().map_or_else(reportable_cause, |step| step.failure.clone());
         if failure.is_some() && outcome.is_err() {
             self.metrics.issuer_attempts.with_label_values(&["failed"]).inc();
@@ -129,7 +165,7 @@ impl Issuance {
         known: &HostView,
         replaced_early: &DashSet<Host>,
     ) -> anyhow::Result<Step> {
-        let issuer = self.issuers.of(owner);
+        let issuer = self.issuers.of(&known.zone.issuer, owner);
         let KeyReview { entitled, unrightful, is_exposed, usable } = self.index.review_key(known);
         let key = known.key.as_deref();
         let mut need = Need {

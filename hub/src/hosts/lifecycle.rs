@@ -17,7 +17,7 @@ use plan::{certificate, release};
 
 use super::resolver::{HostResolver, Want};
 use crate::{
-    certificates::issuance::Issuers,
+    certificates::issuer::{Issuer, Issuers, Key},
     store::{
         former,
         index::{HostView, Index},
@@ -72,7 +72,7 @@ impl Hosts {
             }
         } else if known.key.is_some() || known.certificate.is_some() {
             // The key stays as long as the host, in case TLS comes back.
-            self.issuers.of(&want.owner).release(&want.host).await?;
+            self.issuers.of(&known.zone.issuer, &want.owner).release(&want.host, Key::Stays).await?;
         }
         Ok(Outcome::Done)
     }
@@ -93,7 +93,7 @@ impl Hosts {
         // Nothing else deletes the issuer's objects, so they go even if someone has deleted the DNSRecord.
         if !is_held || key.is_some() || certificate.is_some() {
             let owner = record.as_ref().map_or("", |record| record.spec.owner_namespace.as_str());
-            self.issuers.of(owner).release(host).await?;
+            self.issuers.of(&known.zone.issuer, owner).release(host, Key::Goes).await?;
         }
         let kept_until = key.as_ref().and_then(|key| release::key_kept_until(key, now));
         if let Some(key) = key.as_ref().filter(|_| kept_until.is_none()) {
@@ -112,7 +112,7 @@ impl Hosts {
 
 /// Deletes the objects of every host in a zone that the hub no longer serves, and returns whether it found any. A
 /// certificate that waits to be revoked stays, so that the operator can still revoke it.
-pub(crate) async fn delete_zone(writer: &Writer, issuers: &Issuers, zone: &Zone) -> kube::Result<bool> {
+pub(crate) async fn delete_zone(writer: &Writer, issuer: &dyn Issuer, zone: &Zone) -> kube::Result<bool> {
     let Writer { hub_cluster, hub, .. } = writer;
     let (ours, secrets) =
         (ListParams::default().labels(&format!("{HUB_LABEL}={hub}")), hub_cluster.api::<Secret>());
@@ -127,10 +127,8 @@ pub(crate) async fn delete_zone(writer: &Writer, issuers: &Issuers, zone: &Zone)
     let is_gone = |name: Option<&str>| name.is_some_and(|name| zone.host(name).is_some());
 
     // The issuer comes first, or cert-manager would write a deleted key again.
-    if let Some(issuer) = &issuers.outside {
-        for host in &hosts {
-            issuer.release(host).await?;
-        }
+    for host in &hosts {
+        issuer.release(host, Key::Goes).await?;
     }
     for key in keys.iter().filter(|key| is_gone(source::host_name(&key.name_any()))) {
         writer.delete::<Secret>(&key.metadata).await?;

@@ -15,8 +15,8 @@ use super::settings::Settings;
 use crate::{
     certificates::{
         authority::{self, rotation::Rotation, serving},
-        issuance::{Issuance, Issuers},
-        issuer::{Builtin, Revoker},
+        issuance::Issuance,
+        issuer::{Issuers, Revoker},
         revocation::Revocations,
     },
     clusters::{
@@ -137,8 +137,12 @@ impl Candidate {
         };
         tasks.spawn(rotation.run());
 
-        let outside = settings.issuer.outside_issuer(zone, writer.clone(), settings.propagation())?;
-        let issuers = Arc::new(Issuers { builtin: Builtin(authority.clone()), outside });
+        let issuers = Arc::new(Issuers::new(
+            &settings.issuer,
+            writer.clone(),
+            authority.clone(),
+            settings.propagation(),
+        )?);
         let issuance = Issuance {
             writer: writer.clone(),
             index: Arc::clone(index),
@@ -176,7 +180,7 @@ impl Candidate {
         }
         tasks.spawn(settings.zone_change.clone().clean_up(
             writer.clone(),
-            issuers,
+            issuers.of(&zone.issuer, ""),
             self.provider.clone(),
             epoch,
         ));

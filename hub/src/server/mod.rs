@@ -53,6 +53,9 @@ pub(crate) async fn run(hub_cluster: HubCluster, settings: Settings) -> anyhow::
     settings.issuer.acme_roots()?;
     let lookups = Lookups::new(settings.resolver)?;
     let (admits, controls) = (settings.role != Role::Controller, settings.role != Role::Webhook);
+    if controls {
+        settings.issuer.external_account()?;
+    }
     let provider = if controls { settings.provider.choose(settings.resolver)? } else { None };
     let scope = settings.scope(&hub_cluster.instance);
     let metrics = Metrics::new()?;

@@ -16,7 +16,7 @@ use kube::{ResourceExt, api::ListParams};
 use plan::zone::ManagedZone;
 
 use crate::{
-    certificates::issuance::Issuers,
+    certificates::issuer::Issuer,
     dns::provider,
     hosts::lifecycle,
     store::{
@@ -66,7 +66,7 @@ impl ZoneChange {
     pub(super) async fn clean_up(
         self,
         writer: Writer,
-        issuers: Arc<Issuers>,
+        issuer: Arc<dyn Issuer>,
         provider: Option<provider::Choice>,
         epoch: u64,
     ) {
@@ -77,7 +77,7 @@ impl ZoneChange {
                 Some(provider) => provider.clear(writer.clone(), zone.clone(), epoch).await,
                 None => Ok(false),
             };
-            let on_hub = lifecycle::delete_zone(&writer, &issuers, &zone).await;
+            let on_hub = lifecycle::delete_zone(&writer, &*issuer, &zone).await;
             let mut is_clean = true;
             for outcome in
                 [at_provider.map_err(|error| error.to_string()), on_hub.map_err(|error| advise(&error))]

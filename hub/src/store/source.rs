@@ -1,9 +1,8 @@
 //! A host's Secret on the hub, `<host>-source`.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use fleetgate_shared::{
-    host_naming::Host,
     kubernetes::client,
     ownership::{Component, HubId},
     protocol::KeyPair,
@@ -20,7 +19,7 @@ pub(super) const OWNER_ANNOTATION: &str = "fleetgate.dev/owner-namespace";
 pub(super) const ISSUER_ANNOTATION: &str = "fleetgate.dev/issuer";
 pub(super) const HOLDERS_ANNOTATION: &str = "fleetgate.dev/holders";
 
-pub(crate) fn name(host: &Host) -> String {
+pub(crate) fn name(host: impl Display) -> String {
     format!("{host}{SUFFIX}")
 }
 

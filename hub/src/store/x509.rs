@@ -36,6 +36,7 @@ pub(crate) fn inspect(certificate: &str, key: &str) -> Option<Leaf> {
         )
         .ok()?,
         jitter: *parsed.signature_value.data.last()?,
+        serial: data_encoding::HEXLOWER.encode(parsed.raw_serial()),
     })
 }
 

@@ -170,6 +170,13 @@ groups:
         annotations:
           summary: The CA needs a next one, and the hub makes none to follow a CA of your own.
           runbook: Run `fleetgate ca rotate --from DIR` with the next CA's tls.crt and tls.key.
+      - alert: FleetgateAcmeLimitNear
+        expr: max by (namespace) (fleetgate_acme_weekly_certificates) >= 0.8 * max by (namespace) (fleetgate_acme_weekly_limit > 0)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A domain got {{ $value }} new certificates in 7 days. At the ACME server's limit, new hosts have to wait."
+          runbook: Run `fleetgate doctor`, which names the domain. Reuse host names, or ask the CA for a higher limit and set --acme-weekly-limit to it.
       - alert: FleetgateRevocationFailing
         expr: max by (namespace) (fleetgate_revocations{state="failing"}) > 0
         for: 30m

@@ -19,6 +19,9 @@
 {{- if ne (empty $geo.volume) (empty $geo.file) -}}
 {{- fail "set both dns.geoDatabase.volume and dns.geoDatabase.file" -}}
 {{- end -}}
+{{- if ne (empty .Values.acme.eab.keyID) (empty .Values.acme.eab.keySecret) -}}
+{{- fail "set both acme.eab.keyID and acme.eab.keySecret" -}}
+{{- end -}}
 {{- $flags := dict
   "zone" (required "set zone to a domain given over to fleetgate, as in --set zone=apps.example.com" .Values.zone)
   "replace-zone" .Values.replaceZone
@@ -40,6 +43,10 @@
   "acme-directory" .Values.acme.directory
   "acme-email" .Values.acme.email
   "acme-ca" (empty .Values.acme.ca | ternary "" "/etc/fleetgate/acme/ca.crt")
+  "acme-eab-key-id" .Values.acme.eab.keyID
+  "acme-eab-key-file" (empty .Values.acme.eab.keySecret | ternary "" "/etc/fleetgate/acme-eab/key")
+  "acme-profile" .Values.acme.profile
+  "acme-weekly-limit" (kindIs "invalid" .Values.acme.weeklyLimit | ternary "" (.Values.acme.weeklyLimit | int64 | toString))
   "webhook-url" .Values.webhook.url
   "webhook-ca" $ca
   "agent-hosts" (join "," .Values.agents.hosts)

@@ -2,6 +2,7 @@
 {{- $admits := ne $role "controller" }}
 {{- $mountsCA := include "fleetgate.mountsCA" $ }}
 {{- $keySecret := eq $role "webhook" | ternary "" $.Values.dns.rfc2136.keySecret }}
+{{- $eabKey := eq $role "webhook" | ternary "" $.Values.acme.eab.keySecret }}
 {{- $transferKey := $.Values.dns.transfer.keySecret }}
 {{- $geo := $.Values.dns.geoDatabase.volume }}
 {{- $selector := printf "%s\napp.kubernetes.io/component: %s" (include "fleetgate.selector" $) $role }}
@@ -118,13 +119,16 @@ spec:
             capabilities:
               drop: [ALL]
           terminationMessagePolicy: FallbackToLogsOnError
-      {{- if or $mountsCA $.Values.acme.ca $keySecret $transferKey $geo }}
+      {{- if or $mountsCA $.Values.acme.ca $eabKey $keySecret $transferKey $geo }}
           volumeMounts:
             {{- if $mountsCA }}
             - {name: webhook-ca, mountPath: /etc/fleetgate/webhook, readOnly: true}
             {{- end }}
             {{- if $.Values.acme.ca }}
             - {name: acme-ca, mountPath: /etc/fleetgate/acme, readOnly: true}
+            {{- end }}
+            {{- if $eabKey }}
+            - {name: acme-eab, mountPath: /etc/fleetgate/acme-eab, readOnly: true}
             {{- end }}
             {{- if $keySecret }}
             - {name: rfc2136, mountPath: /etc/fleetgate/rfc2136, readOnly: true}
@@ -138,6 +142,11 @@ spec:
       volumes:
         {{- with $geo }}
         - {{ merge (dict "name" "geo") . | toJson }}
+        {{- end }}
+        {{- if $eabKey }}
+        - name: acme-eab
+          secret:
+            secretName: {{ quote $eabKey }}
         {{- end }}
         {{- if $transferKey }}
         - name: transfer

@@ -45,7 +45,7 @@ rules:
   {{- if eq $.Values.dns.provider "external-dns" }}
   {{- $.Files.Get "rules/external-dns.yaml" | trim | nindent 2 }}
   {{- end }}
-  {{- if contains "Issuer/" $.Values.issuer }}
+  {{- if contains "/" $.Values.issuer }}
   {{- $.Files.Get "rules/cert-manager.yaml" | trim | nindent 2 }}
   - apiGroups: [cert-manager.io]
     resources: [issuers]

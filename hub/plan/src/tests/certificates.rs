@@ -12,7 +12,13 @@ fn renewal_is_due_around_two_thirds_of_ninety_days_and_not_for_all_hosts_at_once
     assert_eq!(not_after, at(90 * DAY));
 
     let days = [0, 128, 255].map(|jitter| {
-        let leaf = Leaf { names: Vec::new(), not_before: at(0) - BACKDATE, not_after, jitter };
+        let leaf = Leaf {
+            names: Vec::new(),
+            not_before: at(0) - BACKDATE,
+            not_after,
+            jitter,
+            serial: String::new(),
+        };
         let status = updated(&stored, Some(&leaf), &readiness(Some(&leaf), None, at(0)), at(0)).status;
         status.unwrap().renewal_time.unwrap().0.as_second() / DAY
     });

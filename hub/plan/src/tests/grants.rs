@@ -20,7 +20,13 @@ fn key(owner: &str, holders: &str) -> SourceKey {
         issuer: "builtin".into(),
         holders: Holders::parse(holders),
         pair: Arc::new(KeyPair { certificate: "c".into(), key: "k".into(), ca: String::new() }),
-        leaf: Some(Leaf { names: Vec::new(), not_before: at(0), not_after: at(100), jitter: 0 }),
+        leaf: Some(Leaf {
+            names: Vec::new(),
+            not_before: at(0),
+            not_after: at(100),
+            jitter: 0,
+            serial: String::new(),
+        }),
     }
 }
 

@@ -8,16 +8,20 @@ use futures::{
     FutureExt,
     future::{BoxFuture, ready},
 };
-use plan::{after, certificate, issuer::BUILTIN};
+use plan::{
+    after,
+    certificate::{self, Leaf},
+    issuer::BUILTIN,
+};
 use tokio::sync::watch;
 
-use super::{Issuer, Need, Progress};
+use super::{Issuer, Key, Need, Progress};
 use crate::certificates::authority::{Current, chain};
 
 /// A fallback only: the host is requeued anyway when the CA or its Certificate arrives.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
-pub(crate) struct Builtin(pub(crate) watch::Receiver<Current>);
+pub(super) struct Builtin(pub(super) watch::Receiver<Current>);
 
 impl Builtin {
     fn sign_when_due(&self, need: &Need<'_>) -> anyhow::Result<Progress> {
@@ -42,7 +46,8 @@ impl Builtin {
                         && chain::forbidden(&key.pair.ca, &leaf.names).is_empty()
                 })
         });
-        Ok(match need.renewal(BUILTIN).filter(|_| as_specified) {
+        let renewal = need.fitting(BUILTIN).map(Leaf::renewal);
+        Ok(match renewal.filter(|renewal| as_specified && *renewal > need.now) {
             Some(renewal) => Progress::Until(renewal.min(signer.leaf.not_after)),
             None => Progress::Issued(signer.issue(need.names, life, need.now)?),
         })
@@ -58,7 +63,7 @@ impl Issuer for Builtin {
         ready(self.sign_when_due(need)).boxed()
     }
 
-    fn release<'a>(&'a self, _: &'a Host) -> BoxFuture<'a, kube::Result<()>> {
+    fn release<'a>(&'a self, _: &'a Host, _: Key) -> BoxFuture<'a, kube::Result<()>> {
         ready(Ok(())).boxed()
     }
 }

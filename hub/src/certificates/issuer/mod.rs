@@ -3,20 +3,71 @@
 mod acme;
 mod builtin;
 pub(crate) mod cert_manager;
+mod settings;
 
-use std::{path::PathBuf, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, ensure};
-use clap::Args;
-use fleetgate_shared::{host_naming::Host, https, pem, protocol::KeyPair, text};
+use fleetgate_shared::{host_naming::Host, protocol::KeyPair};
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
-use plan::{certificate::SourceKey, issuer::Choice, zone::ManagedZone};
-use rustls::pki_types::CertificateDer;
+use plan::{
+    HUB,
+    certificate::{Leaf, SourceKey},
+    issuer::Choice,
+};
+use tokio::sync::watch;
 
-pub(crate) use self::{acme::Revoker, builtin::Builtin};
+use self::{acme::Acme, builtin::Builtin, cert_manager::CertManager};
+pub(crate) use self::{
+    acme::{Revoker, usage},
+    settings::IssuerSettings,
+};
+use super::authority::Current;
 use crate::store::{index::HostView, writer::Writer};
+
+/// Every kind of issuer. None calls anything before a host needs it.
+pub(crate) struct Issuers {
+    builtin: Arc<Builtin>,
+    acme: Arc<Acme>,
+    writer: Writer,
+}
+
+impl Issuers {
+    /// `propagation` is how long an ACME challenge takes to reach every name server of the zone.
+    pub(crate) fn new(
+        settings: &IssuerSettings,
+        writer: Writer,
+        authority: watch::Receiver<Current>,
+        propagation: Duration,
+    ) -> anyhow::Result<Self> {
+        let acme = Arc::new(Acme::new(settings, writer.clone(), propagation)?);
+        Ok(Self { builtin: Arc::new(Builtin(authority)), acme, writer })
+    }
+
+    /// The issuer for a host of `owner`, in a zone that has `choice`. The hub's own host always uses the built-in CA,
+    /// which API servers trust and which depends on no external service.
+    pub(crate) fn of(&self, choice: &Choice, owner: &str) -> Arc<dyn Issuer> {
+        match choice {
+            Choice::Acme if owner != HUB => self.acme.clone(),
+            Choice::CertManager(issuer) if owner != HUB => {
+                Arc::new(CertManager { issuer: issuer.clone(), writer: self.writer.clone() })
+            }
+            _ => self.builtin.clone(),
+        }
+    }
+
+    pub(super) fn usage(&self) -> &usage::Usage {
+        &self.acme.usage
+    }
+}
+
+/// What becomes of a released host's Secret.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Key {
+    Stays,
+    Goes,
+}
 
 pub(crate) trait Issuer: Send + Sync {
     /// The name is annotated on each host's Secret, so that a change of issuer causes a reissue.
@@ -26,7 +77,7 @@ pub(crate) trait Issuer: Send + Sync {
     fn advance<'a>(&'a self, need: &'a Need<'a>) -> BoxFuture<'a, anyhow::Result<Progress>>;
 
     /// Removes what the issuer keeps for a host that needs no certificate any more.
-    fn release<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, kube::Result<()>>;
+    fn release<'a>(&'a self, host: &'a Host, key: Key) -> BoxFuture<'a, kube::Result<()>>;
 }
 
 pub(crate) struct Need<'a> {
@@ -56,54 +107,19 @@ pub(crate) enum Progress {
     TookOver,
 }
 
+impl Progress {
+    /// Has the issuer called again by `time` at the latest.
+    fn no_later_than(mut self, time: Option<Timestamp>) -> Self {
+        if let (Self::Until(next) | Self::Failed { retry: next, .. }, Some(time)) = (&mut self, time) {
+            *next = time.min(*next);
+        }
+        self
+    }
+}
+
 impl Need<'_> {
-    /// When to renew the current certificate. `None` if it must be reissued now: renewal is due, or its names or issuer
-    /// are wrong.
-    fn renewal(&self, issuer: &str) -> Option<Timestamp> {
-        self.usable?.renewal(issuer, &self.names, &self.known.plan.unreadable, self.now)
-    }
-}
-
-#[derive(Args, Clone)]
-pub(crate) struct IssuerSettings {
-    /// Who signs hosts' certificates: builtin, acme, or cert-manager's Issuer/NAME or ClusterIssuer/NAME.
-    #[arg(long = "issuer", env = "FLEETGATE_ISSUER", default_value = "builtin", value_name = "ISSUER")]
-    pub(crate) choice: Choice,
-    /// The ACME server. Using it accepts its terms of service.
-    #[arg(long, env = "FLEETGATE_ACME_DIRECTORY", default_value = "https://acme-v02.api.letsencrypt.org/directory", value_parser = fleetgate_shared::kubernetes::client::https_url, value_name = "URL")]
-    acme_directory: String,
-    /// The contact of the ACME account.
-    #[arg(long, env = "FLEETGATE_ACME_EMAIL", value_name = "ADDRESS")]
-    acme_email: Option<String>,
-    /// A PEM file with the roots of the ACME server's own certificate [default: the system's]
-    #[arg(long, env = "FLEETGATE_ACME_CA", value_name = "FILE")]
-    acme_ca: Option<PathBuf>,
-}
-
-impl IssuerSettings {
-    pub(crate) fn acme_roots(&self) -> anyhow::Result<Option<Vec<CertificateDer<'static>>>> {
-        let Some(file) = &self.acme_ca else { return Ok(None) };
-        let text = text::read(file).with_context(|| format!("--acme-ca: cannot read {}", file.display()))?;
-        let mut roots = pem::certificates(&text);
-        roots.retain(https::is_usable_root);
-        ensure!(!roots.is_empty(), "--acme-ca: the file holds no certificate in PEM");
-        Ok(Some(roots))
-    }
-
-    /// The zone's issuer, or `None` for the built-in one, which every hub has for its own Ingress.
-    /// `propagation` is how long an ACME challenge takes to reach every name server of the zone.
-    pub(crate) fn outside_issuer(
-        &self,
-        zone: &ManagedZone,
-        writer: Writer,
-        propagation: Duration,
-    ) -> anyhow::Result<Option<Box<dyn Issuer>>> {
-        Ok(match &zone.issuer {
-            Choice::Builtin => None,
-            Choice::Acme => Some(Box::new(acme::Acme::new(self, writer, propagation)?)),
-            Choice::CertManager { kind, name } => {
-                Some(Box::new(cert_manager::CertManager { kind: kind.clone(), name: name.clone(), writer }))
-            }
-        })
+    /// The current certificate. `None` if it must be reissued now, because its names or its issuer are wrong.
+    fn fitting(&self, issuer: &str) -> Option<&Leaf> {
+        self.usable?.fitting(issuer, &self.names, &self.known.plan.unreadable)
     }
 }

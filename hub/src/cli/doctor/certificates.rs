@@ -2,15 +2,15 @@
 
 use fleetgate_shared::{api::DNSRecord, ownership::Component, protocol::KeyPair};
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
-use plan::{issuer::Choice, reasons::NOT_ISSUED, record::READY};
+use plan::{issuer::Choice, quota::Ledger, reasons::NOT_ISSUED, record::READY};
 
 use super::Check;
 use crate::{
     certificates::{
         authority::{Authority, chain, serving, stage::Stage},
-        issuer::cert_manager,
+        issuer::{cert_manager, usage},
     },
     cli::{Hub, ca::Summary, output::some_of},
     status::{CertificateState, CertificateSummary, HostState, relative},
@@ -72,7 +72,31 @@ pub(super) async fn check(hub: &Hub, profile: &Profile) -> anyhow::Result<Vec<Ch
     };
     let mut checks = vec![ca(hub, now).await?, webhook(hub, now).await?, issuer, hosts];
     checks.extend(revocation(hub, profile).await?);
+    let ledger = hub.get::<ConfigMap>(&hub.hub_cluster.name(usage::CONFIG_MAP)).await?;
+    let ledger = ledger.as_ref().map(usage::read).unwrap_or_default();
+    if profile.issuer == Choice::Acme || !ledger.used(now).is_empty() {
+        checks.push(weekly_limit(&ledger, now));
+    }
     Ok(checks)
+}
+
+fn weekly_limit(ledger: &Ledger, now: Timestamp) -> Check {
+    const NAME: &str = "ACME limit";
+    let used = ledger.used(now);
+    let Some((_, most)) = used.first() else {
+        return Check::ok(NAME, "no new certificates in the last 7 days");
+    };
+    let limit = if ledger.limit > 0 { format!(" of {}", ledger.limit) } else { String::new() };
+    let domains: Vec<String> =
+        used.iter().map(|(domain, count)| format!("{count}{limit} for {domain}")).collect();
+    let detail = format!("new certificates in the last 7 days: {}", some_of(&domains));
+    if ledger.is_near_limit(*most) {
+        let fix = "At the limit new hosts wait, while renewals go on. Reuse host names, or ask the CA for a higher \
+                   limit and set --acme-weekly-limit to it.";
+        Check::warning(NAME, detail, fix)
+    } else {
+        Check::ok(NAME, detail)
+    }
 }
 
 /// `None` for a hub that has nothing to do with ACME.
@@ -156,10 +180,13 @@ async fn webhook(hub: &Hub, now: Timestamp) -> anyhow::Result<Check> {
     })
 }
 
-/// cert-manager's issuers can be checked before any host needs them.
+/// cert-manager's own issuers can be checked before any host needs them.
 async fn unready_issuer(hub: &Hub, profile: &Profile) -> anyhow::Result<Option<String>> {
-    let Choice::CertManager { kind, name } = &profile.issuer else { return Ok(None) };
-    let issuer = match cert_manager::api(&hub.hub_cluster, kind).get(name).await {
+    let named = match &profile.issuer {
+        Choice::CertManager(named) if !named.is_external() => named,
+        _ => return Ok(None),
+    };
+    let issuer = match cert_manager::api(&hub.hub_cluster, &named.kind).get(&named.name).await {
         Err(error) if fleetgate_shared::kubernetes::client::is_missing(&error) => {
             return Ok(Some(format!("{} does not exist, or cert-manager is not installed", profile.issuer)));
         }

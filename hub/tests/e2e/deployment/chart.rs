@@ -114,6 +114,26 @@ async fn an_issuer_gets_its_flags_its_roots_and_only_its_own_rights() {
     let objects = render(&json!({"zone": "a.test", "issuer": "ClusterIssuer/corp"})).await.unwrap();
     assert_eq!(on_certificates(&objects)[0], json!(["get", "create", "patch", "delete"]));
     assert_eq!(only(&objects, "ClusterRole")["rules"][0]["resourceNames"], json!(["corp"]));
+
+    let objects = render(&json!({"zone": "a.test", "issuer": "OriginCA.example.test/corp"})).await.unwrap();
+    assert_eq!(on_certificates(&objects)[0], json!(["get", "create", "patch", "delete"]));
+}
+
+#[tokio::test]
+async fn the_key_for_external_account_binding_comes_from_a_secret() {
+    let acme = json!({"eab": {"keyID": "id", "keySecret": "eab"}, "profile": "tlsserver", "weeklyLimit": 0});
+    let objects = render(&json!({"zone": "a.test", "issuer": "acme", "acme": acme})).await.unwrap();
+
+    let deployment = only(&objects, "Deployment");
+    let container = container(deployment);
+    let file =
+        format!("--acme-eab-key-file={}/key", container["volumeMounts"][0]["mountPath"].as_str().unwrap());
+    for flag in ["--acme-eab-key-id=id", &file, "--acme-profile=tlsserver", "--acme-weekly-limit=0"] {
+        assert!(items(&container["args"]).contains(&flag.into()), "{flag}");
+    }
+    assert_eq!(deployment["spec"]["template"]["spec"]["volumes"][0]["secret"]["secretName"], "eab");
+    let half = json!({"zone": "a.test", "acme": {"eab": {"keyID": "id"}}});
+    crate::fixture::fails_saying(render(&half).await, "set both acme.eab.keyID");
 }
 
 #[tokio::test]

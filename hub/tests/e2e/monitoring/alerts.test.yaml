@@ -223,6 +223,19 @@ tests:
       - {expr: *firing, eval_time: 34m, exp_samples: []}
       - {expr: *firing, eval_time: 35m, exp_samples: [{labels: '{alertname="FleetgateRevocationFailing"}', value: 1}]}
       - {expr: *firing, eval_time: 41m, exp_samples: []}
+  - name: the week's ACME limit comes near, and a server without one is left alone
+    interval: 1m
+    input_series:
+      - *leader
+      - {series: 'fleetgate_acme_weekly_certificates{namespace="hub",pod="a"}', values: 39x4 40x14 39x9}
+      - {series: 'fleetgate_acme_weekly_limit{namespace="hub",pod="a"}', values: 50x30}
+      - {series: 'fleetgate_acme_weekly_limit{namespace="hub",pod="b"}', values: 0x30}
+      - {series: 'fleetgate_acme_weekly_certificates{namespace="other",pod="a"}', values: 900x30}
+      - {series: 'fleetgate_acme_weekly_limit{namespace="other",pod="a"}', values: 0x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - {expr: *firing, eval_time: 15m, exp_samples: [{labels: '{alertname="FleetgateAcmeLimitNear"}', value: 1}]}
+      - {expr: *firing, eval_time: 21m, exp_samples: []}
   - name: a name server stops calling
     interval: 1m
     input_series:

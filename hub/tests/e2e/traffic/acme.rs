@@ -66,6 +66,9 @@ async fn two_replicas_earn_a_trusted_certificate_that_only_its_own_namespace_get
     assert_eq!(certificate(&site.east, &host).await, first);
     site.host_ready(&host, "True").await;
     assert_eq!(server.orders(), 1);
+    let posts = [StatusCode::OK, StatusCode::CONFLICT]
+        .map(|status| server.calls(AcmeServer::CHALLENGE, status).len());
+    assert_eq!(posts, [1, 0], "a challenge is posted once, although it stays pending");
 
     release().await;
     let stranger = site.east.within(&format!("{}-stranger", site.east.namespace)).await;

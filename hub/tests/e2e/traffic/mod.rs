@@ -1,6 +1,7 @@
 //! Steering, health, outside issuers and custom hosts.
 
 mod acme;
+mod acme_extensions;
 mod cert_manager;
 mod custom_hosts;
 mod health;

@@ -62,6 +62,22 @@ pub struct CertificateStatus {
     pub renewal_time: Option<Time>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub acme: Option<AcmeOrder>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewal_info: Option<RenewalInfo>,
+}
+
+/// When the ACME server suggests that a certificate be renewed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RenewalInfo {
+    /// The serial number of the certificate that this is about, in hex.
+    pub serial: String,
+    pub window_start: Time,
+    pub window_end: Time,
+    /// The time that the hub has chosen.
+    pub renew_at: Time,
+    /// A page on which the CA gives its reason for the window.
+    pub explanation: Option<String>,
 }
 
 /// The ACME order in progress, or the backoff before the next one.
@@ -75,6 +91,10 @@ pub struct AcmeOrder {
     pub names: Vec<String>,
     /// The TXT values that the host's `_acme-challenge` name is answered with.
     pub challenges: Vec<String>,
+    /// The challenges that the server has been asked to validate.
+    pub posted: Vec<String>,
+    /// Whether the server has rate-limited a new set of names. The current certificate is then renewed as it is.
+    pub limited: bool,
     pub failures: i32,
     pub failure: Option<String>,
     /// The names of the last order that the server refused.

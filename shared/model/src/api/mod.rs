@@ -20,7 +20,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube_core::CustomResourceExt;
 
 pub use self::{
-    certificate::{AcmeOrder, Certificate, CertificateSpec, CertificateStatus, IssuerRef},
+    certificate::{AcmeOrder, Certificate, CertificateSpec, CertificateStatus, IssuerRef, RenewalInfo},
     clients::{Clients, Network},
     condition::{Conditions, Finding},
     dns_record::{

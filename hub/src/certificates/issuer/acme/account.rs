@@ -1,21 +1,23 @@
 //! The hub's ACME account, kept in the Secret `<instance>-acme` with one entry for each directory.
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use fleetgate_shared::{digest, kubernetes::client, ownership::HubId, text::secret_text};
-use instant_acme::{Account, NewAccount};
+use instant_acme::{Account, Error, NewAccount};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::ResourceExt;
 use plan::certificate::ACME_PREFIX;
 use tokio::sync::Mutex;
 
-use super::transport::Transport;
-use crate::store::hub_cluster::HubCluster;
+use super::{
+    problem::{is_lasting, kind},
+    transport::Transport,
+};
+use crate::{certificates::issuer::IssuerSettings, store::hub_cluster::HubCluster};
 
 pub(super) const SECRET: &str = "acme";
 
 pub(super) struct Accounts {
-    pub(super) directory: String,
-    pub(super) email: Option<String>,
+    pub(super) settings: IssuerSettings,
     pub(super) transport: Transport,
     pub(super) open: Mutex<Option<Account>>,
 }
@@ -41,7 +43,17 @@ fn entry(issuer: &str) -> String {
 
 impl Accounts {
     pub(super) fn issuer_name(&self) -> String {
-        format!("{ACME_PREFIX}{}", digest::of(&[self.directory.as_bytes()]))
+        format!("{ACME_PREFIX}{}", digest::of(&[self.settings.acme_directory.as_bytes()]))
+    }
+
+    /// Unlike [`Self::get`], this creates no account.
+    pub(super) async fn existing(&self, hub_cluster: &HubCluster) -> anyhow::Result<Option<Account>> {
+        let mut open = self.open.lock().await;
+        if open.is_none() {
+            let stored = hub_cluster.api::<Secret>().get_opt(&hub_cluster.name(SECRET)).await?;
+            *open = self::open(&self.transport, stored.as_ref(), &self.issuer_name()).await?;
+        }
+        Ok(open.clone())
     }
 
     pub(super) async fn get(&self, hub_cluster: &HubCluster, hub: &HubId) -> anyhow::Result<Account> {
@@ -55,12 +67,22 @@ impl Accounts {
             return Ok(open.insert(account).clone());
         }
 
-        let contact = self.email.as_ref().map(|email| format!("mailto:{}", email.trim()));
+        let email = self.settings.acme_email.as_deref().map(str::trim).filter(|email| !email.is_empty());
+        let contact = email.map(|email| format!("mailto:{email}"));
         let contact: Vec<&str> = contact.iter().map(String::as_str).collect();
         let new =
             NewAccount { contact: &contact, terms_of_service_agreed: true, only_return_existing: false };
         let builder = Account::builder_with_http(Box::new(self.transport.clone()));
-        let (account, credentials) = builder.create(&new, self.directory.clone(), None).await?;
+        let (directory, binding) = (self.settings.acme_directory.clone(), self.settings.external_account()?);
+        let (account, credentials) = match builder.create(&new, directory, binding.as_ref()).await {
+            Err(Error::Api(problem)) if kind(&problem) == Some("externalAccountRequired") => {
+                bail!("it needs external account binding; set --acme-eab-key-id and --acme-eab-key-file")
+            }
+            Err(Error::Api(problem)) if binding.is_some() && is_lasting(&problem) => {
+                bail!("it refuses the account; check --acme-eab-key-id and --acme-eab-key-file: {problem}")
+            }
+            created => created?,
+        };
         let exists = stored.is_some();
         let mut secret =
             stored.unwrap_or_else(|| Secret { metadata: hub.metadata(&name), ..Secret::default() });

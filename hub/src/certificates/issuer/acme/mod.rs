@@ -4,9 +4,13 @@
 //! can resume it.
 
 mod account;
+mod names;
 mod order;
+mod problem;
 mod revoker;
 mod transport;
+pub(crate) mod usage;
+mod window;
 
 use std::time::Duration;
 
@@ -24,9 +28,9 @@ use plan::{Publication, after};
 use serde_json::json;
 
 pub(crate) use self::revoker::Revoker;
-use self::{account::Accounts, order::Step, transport::Transport};
-use super::{Issuer, IssuerSettings, Need, Progress};
-use crate::store::{hub_cluster::advise, writer::Writer};
+use self::{account::Accounts, order::Step, transport::Transport, usage::Usage, window::Question};
+use super::{Issuer, IssuerSettings, Key, Need, Progress};
+use crate::store::{hub_cluster::advise, index::HostView, writer::Writer};
 
 const POLL: Duration = Duration::from_secs(1);
 /// Let's Encrypt allows five failed validations of a name in an hour.
@@ -39,6 +43,8 @@ pub(super) struct Acme {
     /// How long a challenge takes to reach every name server once it is published.
     propagation: Duration,
     accounts: Accounts,
+    pub(super) usage: Usage,
+    questions: DashMap<Host, Question>,
     /// Rate limit: the earliest time of the next call for each host. A host is reconciled on every change, which is too
     /// often to call the server.
     next_call: DashMap<Host, Timestamp>,
@@ -53,30 +59,59 @@ impl Acme {
         propagation: Duration,
     ) -> anyhow::Result<Self> {
         let accounts = Accounts {
-            directory: settings.acme_directory.clone(),
-            email: settings.acme_email.clone().filter(|email| !email.trim().is_empty()),
+            settings: settings.clone(),
             transport: Transport::new(writer.gate.clone(), settings.acme_roots()?),
             open: tokio::sync::Mutex::default(),
         };
-        Ok(Self { writer, propagation, accounts, next_call: DashMap::new(), served_since: DashMap::new() })
+        let usage = Usage::new(accounts.issuer_name(), settings.weekly_limit());
+        Ok(Self {
+            writer,
+            propagation,
+            accounts,
+            usage,
+            questions: DashMap::new(),
+            next_call: DashMap::new(),
+            served_since: DashMap::new(),
+        })
     }
 
     async fn step(&self, need: &Need<'_>) -> anyhow::Result<Progress> {
-        let soon = after(need.now, POLL);
-        let Some(certificate) = &need.known.certificate else { return Ok(Progress::Until(soon)) };
-        let stored = certificate.status.as_ref().and_then(|status| status.acme.as_ref());
-        if let Some(renewal) = need.renewal(&self.name()) {
-            if stored.is_some() {
-                self.release(need.host).await?;
-                self.store(certificate, None).await?;
-            }
-            return Ok(Progress::Until(renewal));
+        let Some(certificate) = &need.known.certificate else {
+            return Ok(Progress::Until(after(need.now, POLL)));
+        };
+        let ours = need.usable.filter(|key| key.issuer == self.name());
+        let ours = ours.and_then(|key| Some((key, key.leaf.as_ref()?)));
+        let wake = match ours {
+            Some(ours) => self.rest_until(need, certificate, ours).await?,
+            None => None,
+        };
+        let is_due = ours.is_some() && wake.is_none();
+        let Some(until) = wake.filter(|_| need.fitting(&self.name()).is_some()) else {
+            return Ok(self.pursue_order(need, certificate, is_due).await?.no_later_than(wake));
+        };
+        if certificate.status.as_ref().is_some_and(|status| status.acme.is_some()) {
+            self.forget_order(need.host).await?;
+            self.store(certificate, None).await?;
         }
-        let directory = &self.accounts.directory;
+        Ok(Progress::Until(until))
+    }
+
+    /// `is_due` is whether the host has a certificate from this server that is to be renewed.
+    async fn pursue_order(
+        &self,
+        need: &Need<'_>,
+        certificate: &Certificate,
+        is_due: bool,
+    ) -> anyhow::Result<Progress> {
+        let soon = after(need.now, POLL);
+        let stored = certificate.status.as_ref().and_then(|status| status.acme.as_ref());
+        let directory = &self.accounts.settings.acme_directory;
         let mut order = (stored.filter(|stored| stored.directory == *directory).cloned())
             .unwrap_or_else(|| AcmeOrder { directory: directory.clone(), ..AcmeOrder::default() });
-        // The backoff after a refusal applies only to the refused names. A different set of names is ordered at once.
-        let names_changed = !order.refused.is_empty() && order.names != order::names_to_order(need, &order);
+        let leaf = need.usable.and_then(|key| key.leaf.as_ref());
+        let names = names::to_order(&need.names, leaf, is_due, &order, need.now);
+        // The backoff after a refusal or a limit applies only to those names. A different set is ordered at once.
+        let names_changed = (order.limited || !order.refused.is_empty()) && order.names != names;
         let backoff =
             order.not_before.as_ref().map(|time| time.0).filter(|time| *time > need.now && !names_changed);
         if let Some(retry) = backoff.max(self.held_until(need, &order)) {
@@ -88,7 +123,7 @@ impl Acme {
             }));
         }
 
-        let (step, retry_after) = transport::noting_retry_after(self.call(need, &mut order)).await;
+        let (step, retry_after) = transport::noting_retry_after(self.call(need, names, &mut order)).await;
         let next_call = soon.max(retry_after.unwrap_or(soon));
         self.next_call.insert(need.host.clone(), next_call);
         let (cause, doubling) = match step {
@@ -106,6 +141,10 @@ impl Acme {
         (order.failure, order.not_before, order.failures) =
             (Some(cause.clone()), Some(Time(retry)), order.failures.saturating_add(1));
         self.store_changed(certificate, stored, &order).await?;
+        if order.limited {
+            // The status has the pause now, for these names alone.
+            self.next_call.insert(need.host.clone(), soon);
+        }
         Ok(Progress::Failed { cause, retry, is_fresh: true })
     }
 
@@ -132,6 +171,23 @@ impl Acme {
         };
         let allowed = self.next_call.get(need.host).map_or(need.now, |next| *next);
         Some(visible.max(allowed)).filter(|later| *later > need.now)
+    }
+
+    /// Whether the server has already certified exactly these names, as far as the host's Secret shows.
+    fn is_renewal(&self, known: &HostView, names: &[String]) -> bool {
+        known.key.as_ref().is_some_and(|key| key.fitting(&self.name(), names, &[]).is_some())
+    }
+
+    async fn forget_order(&self, host: &Host) -> kube::Result<()> {
+        self.next_call.remove(host);
+        self.served_since.remove(host);
+        let Writer { hub_cluster, hub, .. } = &self.writer;
+        match hub_cluster.api::<Secret>().get_metadata_opt(&order::key_name(host)).await? {
+            Some(key) if hub.owns(&key.metadata) => {
+                client::delete_unchanged(&hub_cluster.api::<Secret>(), &key.metadata).await
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn explain(&self, error: &anyhow::Error) -> String {
@@ -173,18 +229,8 @@ impl Issuer for Acme {
         self.step(need).boxed()
     }
 
-    fn release<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, kube::Result<()>> {
-        async move {
-            self.next_call.remove(host);
-            self.served_since.remove(host);
-            let Writer { hub_cluster, hub, .. } = &self.writer;
-            match hub_cluster.api::<Secret>().get_metadata_opt(&order::key_name(host)).await? {
-                Some(key) if hub.owns(&key.metadata) => {
-                    client::delete_unchanged(&hub_cluster.api::<Secret>(), &key.metadata).await
-                }
-                _ => Ok(()),
-            }
-        }
-        .boxed()
+    fn release<'a>(&'a self, host: &'a Host, _: Key) -> BoxFuture<'a, kube::Result<()>> {
+        self.questions.remove(host);
+        self.forget_order(host).boxed()
     }
 }

@@ -5,15 +5,17 @@ use fleetgate_shared::{
     api::AcmeOrder, host_naming::Host, kubernetes::client, protocol::KeyPair, text::secret_text,
 };
 use instant_acme::{
-    AuthorizationStatus, ChallengeStatus, ChallengeType, Error, Identifier, NewOrder, Order, OrderStatus,
-    Problem,
+    Account, AuthorizationStatus, ChallengeStatus, ChallengeType, Error, Identifier, NewOrder, Order,
+    OrderStatus,
 };
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use plan::certificate::Leaf;
 use rcgen::{CertificateParams, DistinguishedName};
 
-use super::{Acme, Need, Writer};
+use super::{
+    Acme, Issuer, Need, Writer,
+    problem::{is_lasting, is_repeat, kind},
+    window,
+};
 use crate::{certificates::pki, store::x509};
 
 pub(super) enum Step {
@@ -29,17 +31,27 @@ pub(super) fn key_name(host: &Host) -> String {
 }
 
 impl Acme {
-    pub(super) async fn call(&self, need: &Need<'_>, state: &mut AcmeOrder) -> anyhow::Result<Step> {
+    pub(super) async fn call(
+        &self,
+        need: &Need<'_>,
+        names: Vec<String>,
+        state: &mut AcmeOrder,
+    ) -> anyhow::Result<Step> {
         let Writer { hub_cluster, hub, .. } = &self.writer;
+        if state.names != names {
+            abandon(state);
+            state.names = names;
+        }
         let account = self.accounts.get(hub_cluster, hub).await?;
-        let names = names_to_order(need, state);
-        let found = match state.url.clone().filter(|_| state.names == names) {
+        let found = match state.url.clone() {
             Some(url) => account.order(url).await,
             None => {
-                abandon(state);
-                let identifiers: Vec<Identifier> = names.iter().cloned().map(Identifier::Dns).collect();
-                state.names = names;
-                account.new_order(&NewOrder::new(&identifiers)).await
+                self.check_profile(&account).await?;
+                let placed = self.place(&account, need, &state.names).await;
+                if !self.is_renewal(need.known, &state.names) {
+                    state.limited = matches!(&placed, Err(Error::Api(it)) if kind(it) == Some("rateLimited"));
+                }
+                placed
             }
         };
         let mut order = match found {
@@ -64,6 +76,44 @@ impl Acme {
             OrderStatus::Valid => self.collect(need, &mut order, state).await,
             OrderStatus::Invalid => Ok(refused(state, &why_invalid(&mut order).await)),
         }
+    }
+
+    /// A server that has no profiles would ignore the field, and issue another kind of certificate.
+    async fn check_profile(&self, account: &Account) -> anyhow::Result<()> {
+        let Some(wanted) = self.profile() else { return Ok(()) };
+        let offered: Vec<&str> = account.profiles().map(|profile| profile.name).collect();
+        if offered.contains(&wanted) {
+            return Ok(());
+        }
+        // The account holds the directory as it was when it was opened.
+        self.accounts.close().await;
+        let offered = if offered.is_empty() { "none".into() } else { offered.join(", ") };
+        bail!("it has no profile {wanted}; change --acme-profile. It offers: {offered}")
+    }
+
+    fn profile(&self) -> Option<&str> {
+        self.accounts.settings.acme_profile.as_deref().map(str::trim).filter(|name| !name.is_empty())
+    }
+
+    /// Names the certificate that the order replaces, which frees a timely renewal from every rate limit.
+    async fn place(&self, account: &Account, need: &Need<'_>, names: &[String]) -> Result<Order, Error> {
+        let identifiers: Vec<Identifier> = names.iter().cloned().map(Identifier::Dns).collect();
+        let new = || match self.profile() {
+            Some(profile) => NewOrder::new(&identifiers).profile(profile),
+            None => NewOrder::new(&identifiers),
+        };
+        let present = need.known.key.as_deref().filter(|key| key.issuer == self.name());
+        if let Some(replaced) = present.and_then(window::identifier) {
+            match account.new_order(&new().replaces(replaced)).await {
+                // Another account has ordered that certificate, or an abandoned order has claimed it.
+                Err(Error::Api(problem)) if is_lasting(&problem) || is_repeat(&problem) => {}
+                // instant-acme has no variant for a server that does not echo the field.
+                Err(Error::Other(error)) if error.to_string().starts_with("replaces field mismatch") => {}
+                Err(Error::Unsupported(_)) => {}
+                placed => return placed,
+            }
+        }
+        account.new_order(&new()).await
     }
 
     /// Stores the key before sending the CSR. Otherwise a restart could leave a certificate without its key.
@@ -114,6 +164,9 @@ impl Acme {
         let Some(leaf) = x509::inspect(&certificate, &key) else {
             return Ok(refused(state, "its certificate is not for the order's key"));
         };
+        if !self.is_renewal(need.known, &state.names) {
+            self.usage.note(&state.names, need.now);
+        }
         // Accepting such a certificate would trigger a new order at once, in an endless loop.
         if leaf.renewal() <= need.now || !state.names.iter().all(|name| leaf.names.contains(name)) {
             return Ok(refused(state, "its certificate is not valid for the names, or not for long"));
@@ -122,35 +175,9 @@ impl Acme {
     }
 }
 
-/// Whether the problem is with the order itself, and is neither transient nor about the account. The status is
-/// optional.
-fn is_lasting(problem: &Problem) -> bool {
-    let passing = ["accountDoesNotExist", "badNonce", "orderNotReady", "rateLimited", "serverInternal"];
-    let kind = problem.r#type.as_deref().and_then(|kind| kind.strip_prefix("urn:ietf:params:acme:error:"));
-    kind.is_some_and(|kind| !passing.contains(&kind))
-        && matches!(problem.status, None | Some(400 | 403 | 404))
-}
-
-pub(super) fn names_to_order(need: &Need<'_>, state: &AcmeOrder) -> Vec<String> {
-    fall_back(&need.names, need.usable.and_then(|key| key.leaf.as_ref()), &state.refused, need.now)
-}
-
-/// Drops names after a refusal, so that one bad custom host cannot leave the others without a certificate. If there is
-/// no certificate or it is about to expire, this orders only the names that it covers. If those are refused too, it
-/// orders the managed host alone.
-fn fall_back(wanted: &[String], leaf: Option<&Leaf>, refused: &[String], now: Timestamp) -> Vec<String> {
-    let is_urgent = leaf.is_none_or(|leaf| leaf.not_after.duration_since(now) < leaf.life() / 6);
-    if refused.is_empty() || !is_urgent {
-        return wanted.to_vec();
-    }
-    let certified = |name: &String| leaf.is_some_and(|leaf| leaf.names.contains(name));
-    let is_blameless = !refused.iter().all(certified);
-    let (host, custom) = wanted.split_at(wanted.len().min(1));
-    host.iter().chain(custom.iter().filter(|name| is_blameless && certified(name))).cloned().collect()
-}
-
 /// Takes two calls. The first puts the challenges in the status, so that DNS serves them. The second, made once they
-/// are served, asks the server to validate.
+/// are served, asks the server to validate. Let's Encrypt shows a challenge as pending while it validates, and starts
+/// another validation for each request, so only `posted` can tell that it has been asked.
 async fn present(order: &mut Order, state: &mut AcmeOrder) -> anyhow::Result<Step> {
     let mut authorizations = order.authorizations();
     while let Some(authorization) = authorizations.next().await {
@@ -164,8 +191,13 @@ async fn present(order: &mut Order, state: &mut AcmeOrder) -> anyhow::Result<Ste
         let value = challenge.key_authorization().dns_value();
         if !state.challenges.contains(&value) {
             state.challenges.push(value);
-        } else if challenge.status == ChallengeStatus::Pending {
-            challenge.set_ready().await?;
+        } else if challenge.status == ChallengeStatus::Pending && !state.posted.contains(&value) {
+            match challenge.set_ready().await {
+                // The answer to an earlier request was lost.
+                Err(Error::Api(problem)) if is_repeat(&problem) => {}
+                posted => posted?,
+            }
+            state.posted.push(value);
         }
     }
     Ok(Step::Wait)
@@ -196,24 +228,5 @@ fn refused(state: &mut AcmeOrder, cause: &str) -> Step {
 }
 
 fn abandon(state: &mut AcmeOrder) {
-    (state.url, state.challenges) = (None, Vec::new());
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_refused_name_costs_as_few_others_as_it_can() {
-        let names = |text: &str| text.split_whitespace().map(str::to_owned).collect::<Vec<_>>();
-        let day = |day: i64| Timestamp::from_second(day * 86_400).unwrap();
-        let leaf = Leaf { names: names("host www"), not_before: day(0), not_after: day(90), jitter: 0 };
-        let ordered =
-            |leaf, refused, today| fall_back(&names("host bad www"), leaf, &names(refused), day(today));
-        assert_eq!(ordered(Some(&leaf), "", 89), names("host bad www"));
-        assert_eq!(ordered(Some(&leaf), "host bad www", 61), names("host bad www"));
-        assert_eq!(ordered(Some(&leaf), "host bad www", 80), names("host www"));
-        assert_eq!(ordered(Some(&leaf), "host www", 80), names("host"));
-        assert_eq!(ordered(None, "host bad www", 0), names("host"));
-    }
+    (state.url, state.challenges, state.posted) = (None, Vec::new(), Vec::new());
 }

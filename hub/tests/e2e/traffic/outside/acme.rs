@@ -1,4 +1,4 @@
-//! Pebble, behind a proxy that counts calls and can turn them away.
+//! Pebble, behind a proxy that counts calls, can turn them away, and adds what Let's Encrypt does differently.
 
 use std::{
     net::SocketAddr,
@@ -16,12 +16,15 @@ use fleetgate_local_setup::{
     cluster::Authority,
     net::{Dns, fresh_address, https},
 };
-use http::{StatusCode, header::RETRY_AFTER};
-use parking_lot::Mutex;
-use serde_json::json;
+use http::{StatusCode, header::CONTENT_LENGTH};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use serde_json::Value;
 use tokio::net::TcpListener;
 
-use super::tls;
+use super::{
+    boulder::{self, Boulder},
+    tls,
+};
 use crate::fixture::Site;
 
 pub(crate) struct AcmeServer {
@@ -35,6 +38,7 @@ pub(crate) struct AcmeServer {
 struct State {
     /// The start of the paths that are turned away, the status and `Retry-After`.
     refusal: Option<(&'static str, StatusCode, u64)>,
+    boulder: Boulder,
     calls: Vec<(String, StatusCode, Instant)>,
 }
 
@@ -44,6 +48,7 @@ impl AcmeServer {
     pub(crate) const CHALLENGE: &str = "/chalZ";
     pub(crate) const FINALIZE: &str = "/finalize-order";
     pub(crate) const CERTIFICATE: &str = "/certZ";
+    pub(crate) const RENEWAL_INFO: &str = "/renewal-info/";
     pub(crate) const REVOKE: &str = "/revoke-cert";
 
     pub(crate) async fn start(site: &Site, resolver: Dns) -> Self {
@@ -51,7 +56,10 @@ impl AcmeServer {
     }
 
     pub(crate) async fn issuing_for(validity: Duration, site: &Site, resolver: Dns) -> Self {
-        let pebble = Pebble::start(site.control.fleet(), resolver, validity).await.unwrap();
+        Self::before(Pebble::start(site.control.fleet(), resolver, validity).await.unwrap(), site).await
+    }
+
+    pub(crate) async fn before(pebble: Pebble, site: &Site) -> Self {
         let listener = TcpListener::bind((fresh_address().unwrap(), 0)).await.unwrap();
         let (addr, authority) = (listener.local_addr().unwrap(), Authority::new("acme").unwrap());
         let acceptor = tls::acceptor(&authority.server(&addr.ip().to_string()).unwrap());
@@ -80,6 +88,10 @@ impl AcmeServer {
 
     pub(crate) fn turn_away(&self, path: &'static str, status: StatusCode, retry_after: u64) {
         self.state.lock().refusal = Some((path, status, retry_after));
+    }
+
+    pub(crate) fn boulder(&self) -> MappedMutexGuard<'_, Boulder> {
+        MutexGuard::map(self.state.lock(), |state| &mut state.boulder)
     }
 
     pub(crate) fn admit(&self) {
@@ -112,19 +124,32 @@ async fn answer(
     let (parts, body) = request.into_parts();
     let (path, body) = (parts.uri.path().to_owned(), to_bytes(body, usize::MAX).await.unwrap_or_default());
     let refusal = state.lock().refusal.filter(|(start, ..)| path.starts_with(start));
+    let payload = boulder::payload(&body);
+    let own = state.lock().boulder.answer(&path, &payload);
     let response = if let Some((_, status, seconds)) = refusal {
         let kind = match status {
             StatusCode::TOO_MANY_REQUESTS => "rateLimited",
             StatusCode::BAD_REQUEST => "badCSR",
             _ => "serverInternal",
         };
-        let problem = json!({"type": format!("urn:ietf:params:acme:error:{kind}"), "detail": "not now", "status": status.as_u16()});
-        (status, [(RETRY_AFTER, seconds.to_string())], problem.to_string()).into_response()
+        boulder::problem(status, kind, seconds)
+    } else if let Some(response) = own {
+        response
     } else {
         let request = client.request(parts.method, format!("https://{pebble}{path}")).headers(parts.headers);
         match request.body(body).send().await {
-            Ok(reply) => (reply.status(), reply.headers().clone(), reply.bytes().await.unwrap_or_default())
-                .into_response(),
+            Ok(reply) => {
+                let (status, mut headers) = (reply.status(), reply.headers().clone());
+                let mut body = reply.bytes().await.unwrap_or_default();
+                if let Some(mut reply) =
+                    serde_json::from_slice::<Value>(&body).ok().filter(|_| status.is_success())
+                {
+                    state.lock().boulder.amend(&path, payload, &mut reply);
+                    headers.remove(CONTENT_LENGTH);
+                    body = reply.to_string().into();
+                }
+                (status, headers, body).into_response()
+            }
             Err(_) => StatusCode::BAD_GATEWAY.into_response(),
         }
     };

@@ -2,6 +2,7 @@
 
 mod acme;
 mod backend;
+mod boulder;
 mod resolver;
 pub(crate) mod tls;
 
