@@ -247,6 +247,28 @@ spec:
                 - number
                 - proof
                 type: object
+              gateways:
+                additionalProperties:
+                  properties:
+                    listeners:
+                      description: "Where the listener for a host is: in a ListenerSet or a Gateway that fleetgate makes, or in the Gateway itself."
+                      enum:
+                      - ListenerSet
+                      - Gateway
+                      - External
+                      type: string
+                    passesTlsThrough:
+                      description: >-
+                        A listener passes TLS through, so the backends of TLSRoutes need their keys in
+                        any mode.
+                      type: boolean
+                  required:
+                  - listeners
+                  type: object
+                description: >-
+                  The Gateways that have opted in, by namespace/name. One that is deleted stays
+                  while a route names it.
+                type: object
               holdsHub:
                 description: >-
                   The hub itself runs in this cluster, so its own Ingress there is exempt from

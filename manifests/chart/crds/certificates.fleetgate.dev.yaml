@@ -93,6 +93,12 @@ spec:
                     default: 0
                     format: int32
                     type: integer
+                  limited:
+                    default: false
+                    description: >-
+                      Whether the server has rate-limited a new set of names. The current certificate
+                      is then renewed as it is.
+                    type: boolean
                   names:
                     default: []
                     items:
@@ -105,6 +111,12 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  posted:
+                    default: []
+                    description: The challenges that the server has been asked to validate.
+                    items:
+                      type: string
+                    type: array
                   refused:
                     default: []
                     description: The names of the last order that the server refused.
@@ -183,6 +195,41 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              renewalInfo:
+                description: When the ACME server suggests that a certificate be renewed.
+                nullable: true
+                properties:
+                  explanation:
+                    description: A page on which the CA gives its reason for the window.
+                    nullable: true
+                    type: string
+                  renewAt:
+                    description: The time that the hub has chosen.
+                    format: date-time
+                    type: string
+                  serial:
+                    description: The serial number of the certificate that this is about, in hex.
+                    type: string
+                  windowEnd:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    type: string
+                  windowStart:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    type: string
+                required:
+                - renewAt
+                - serial
+                - windowEnd
+                - windowStart
+                type: object
               renewalTime:
                 description: >-
                   Time is a wrapper around time.Time which supports correct marshaling to YAML

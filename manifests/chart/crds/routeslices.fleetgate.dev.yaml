@@ -23,7 +23,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A share of the managed Ingresses of one cluster, as last reported.
+        description: A share of the managed routes of one cluster, as last reported.
         properties:
           spec:
             properties:
@@ -37,7 +37,7 @@ spec:
               routes:
                 items:
                   description: >-
-                    One managed Ingress in one cluster. The host is not stored, because the hub
+                    One managed route in one cluster. The host is not stored, because the hub
                     computes it from these fields.
                   properties:
                     addresses:
@@ -47,23 +47,23 @@ spec:
                       type: array
                     alwaysContested:
                       description: >-
-                        Set by the hub if a foreign rule has contested the host ever since this Ingress
+                        Set by the hub if a foreign rule has contested the host ever since this route
                         was first reported.
                       type: boolean
                     chosen:
                       description: >-
-                        The DNS label that the Ingress chose for its host. If absent, the host is
-                        derived from the namespace and name.
+                        The DNS label that the route chose for its host. If absent, the host is derived
+                        from the namespace and name.
                       nullable: true
                       type: string
                     customHosts:
-                      description: Names outside the zone that the Ingress asks for, whether verified or not.
+                      description: Names outside the zone that the route asks for, whether verified or not.
                       items:
                         type: string
                       type: array
                     emptiedAt:
                       description: >-
-                        When the Ingress's load-balancer status became empty. While this is set,
+                        When the route's load-balancer status became empty. While this is set,
                         addresses holds the last known ones.
                       format: date-time
                       nullable: true
@@ -90,6 +90,9 @@ spec:
                         for a route that needs no key.
                       nullable: true
                       properties:
+                        "off":
+                          description: True to send no probe at all.
+                          type: boolean
                         orPort80:
                           description: >-
                             True to probe port 80 instead, at an address where the configured port has
@@ -107,6 +110,11 @@ spec:
                           maximum: 65535.0
                           minimum: 1.0
                           type: integer
+                        silent:
+                          description: >-
+                            True if the TCP probe sends nothing, because the protocol at the port is not
+                            known.
+                          type: boolean
                       required:
                       - plain
                       - port
@@ -117,7 +125,7 @@ spec:
                         host private to this cluster.
                       type: boolean
                     key:
-                      description: The state of the host's TLS Secret beside the Ingress.
+                      description: The state of the host's TLS Secret beside the route.
                       enum:
                       - Copied
                       - NotNeeded
@@ -139,12 +147,21 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    kind:
+                      description: If absent, it is an Ingress.
+                      enum:
+                      - Ingress
+                      - HTTPRoute
+                      - GRPCRoute
+                      - TLSRoute
+                      - Service
+                      type: string
                     live:
-                      description: Whether the stored Ingress serves the host. False until it is adopted.
+                      description: Whether the stored route serves the host. False until it is adopted.
                       type: boolean
                     mention:
                       description: |-
-                        True if the Ingress has a rule for the host without asking for it as its managed host. That only keeps
+                        True if the route has a rule for the host without asking for it as its managed host. That only keeps
                         the name reserved for its owner.
                       type: boolean
                     missingRules:
@@ -159,7 +176,7 @@ spec:
                     namespaceTerminating:
                       type: boolean
                     noEndpoints:
-                      description: Set while the Ingress's backends have no ready endpoint.
+                      description: Set while the route's backends have no ready endpoint.
                       nullable: true
                       properties:
                         cause:
@@ -181,15 +198,24 @@ spec:
                       type: array
                     split:
                       description: >-
-                        Set if an Ingress of another class has the same host in this cluster, and its
-                        load balancer comes first.
+                        Set if a route of another class or kind has the same host in this cluster, and
+                        its load balancer comes first.
                       nullable: true
                       properties:
                         hasOwnPaths:
-                          description: True if this Ingress has paths that the other one's load balancer lacks.
+                          description: True if this route has paths that the other one's load balancer lacks.
                           type: boolean
+                        kind:
+                          description: The kind of the other route. If absent, it is an Ingress.
+                          enum:
+                          - Ingress
+                          - HTTPRoute
+                          - GRPCRoute
+                          - TLSRoute
+                          - Service
+                          type: string
                         yieldsTo:
-                          description: The name of the other Ingress.
+                          description: The name of the other route.
                           type: string
                       required:
                       - hasOwnPaths
@@ -218,15 +244,27 @@ spec:
                       type: object
                     tlsProblem:
                       description: >-
-                        Why the Ingress controller does not serve the host with its certificate,
-                        although the key is there.
+                        Why the controller does not serve the host with its certificate, although the
+                        key is there.
                       nullable: true
                       type: string
                     uid:
                       description: >-
-                        The Ingress's UID. If an Ingress has several routes, the additional ones add a
+                        The object's UID. If an object has several routes, the additional ones add a
                         suffix.
                       type: string
+                    unattached:
+                      description: Why no listener of the route's Gateway serves it under the host.
+                      nullable: true
+                      properties:
+                        message:
+                          type: string
+                        reason:
+                          type: string
+                      required:
+                      - message
+                      - reason
+                      type: object
                   required:
                   - key
                   - live
