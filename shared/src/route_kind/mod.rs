@@ -113,6 +113,11 @@ pub trait RouteKind: Resource + Clone + DeserializeOwned + Debug + Send + Sync +
         None
     }
 
+    /// Why another controller would overwrite the Secret named `host`, because of what the route says.
+    fn key_conflict(&self, _host: &str) -> Option<String> {
+        None
+    }
+
     /// The companion that some controllers would need to serve `host` with fleetgate's key.
     fn companion(&self, _zone: &Zone, _host: &Host) -> Option<Companion> {
         None
