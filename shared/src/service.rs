@@ -5,12 +5,13 @@ use kube::{Api, Client, Resource, ResourceExt, api::ObjectMeta};
 use serde::Deserialize;
 
 use crate::{
-    annotation::{HOST, TLS},
+    annotation::TLS,
     kubernetes::client,
     route::HealthCheck,
     route_kind::{
         self, Claim, Mutation, Refusal, RouteKind,
         intent::{self, Intent, SYSTEM_NAMESPACE},
+        naming,
     },
     route_type::RouteType,
     scope::Scope,
@@ -126,11 +127,11 @@ impl RouteKind for Service {
 
     /// Nothing on a Service records its host, so this is the one that it asks for.
     fn current_claim(&self, scope: &Scope) -> Option<Claim> {
-        let (namespace, name, chosen) = (self.namespace()?, self.metadata.name.as_ref()?, self.typed(HOST));
+        let (namespace, _) = (self.namespace()?, self.metadata.name.as_ref()?);
         if !intent::opts_in(self) || !self.is_load_balancer() || namespace == SYSTEM_NAMESPACE {
             return None;
         }
-        let host = scope.host(RouteType::Service, &namespace, name, chosen.as_deref()).ok()?;
-        Some(Claim { certificate: self.uses_secret(host.as_str()), host, chosen })
+        let claim = naming::claim(scope, self).ok()?;
+        Some(Claim { certificate: self.uses_secret(claim.host.as_str()), ..claim })
     }
 }

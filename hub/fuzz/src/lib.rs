@@ -20,6 +20,8 @@ fn scope() -> Scope {
         cloud_classes: Default::default(),
         gateways: Default::default(),
         gateway_namespaces: Vec::new(),
+        zones: Vec::new(),
+        recorded_zone: None,
         name_servers: vec!["ns.apps.test".into()],
         coverage: Coverage::Workloads { namespaces: vec!["*".into()], classes: Vec::new() },
         sameness: Default::default(),

@@ -1,7 +1,7 @@
 //! Whether a route may name a host that is not its own managed one.
 
 use model::{
-    annotation::HOST,
+    annotation::{HOST, ZONE},
     host_naming::{Host, Zone},
     route_type::RouteType,
     sameness::Place,
@@ -36,7 +36,7 @@ pub fn check_custom_host(
 pub fn host_in_zone(zone: &Zone, name: &str) -> Result<Host, String> {
     zone.host(name).ok_or_else(|| {
         format!(
-            "{name} is in fleetgate's zone {zone}, whose hosts are single labels and never wildcards; \
+            "{name} is in fleetgate's zone {zone}, whose hosts are never wildcards; \
              choose one with the annotation {HOST}"
         )
     })
@@ -49,15 +49,15 @@ pub fn check_deep_wildcard(
     name: &str,
     is_listener: bool,
 ) -> Result<Option<String>, String> {
-    let zone = &scope.zone;
-    if !zone.contains(name) {
-        return Ok(zone.is_under_wildcard(name).then(|| {
+    let Some(zone) = scope.reserved_zone_of(name) else {
+        let covered = scope.domains().find(|zone| zone.is_under_wildcard(name) || zone.contains(name));
+        return Ok(covered.map(|zone| {
             format!(
                 "{name} also covers every host in the zone {zone}, and may get requests that are meant for them; \
                  list the names that you need in its place"
             )
         }));
-    }
+    };
     if !is_listener {
         host_in_zone(zone, name)?;
     }
@@ -80,9 +80,20 @@ pub fn is_derived_in(scope: &Scope, namespace: &str, route: &str, host: &Host) -
     let is_isolated = scope.sameness.place(namespace).is_isolated();
     let gives_host = |name, chosen| {
         let mut hosts = RouteType::ALL.into_iter().map(|kind| scope.host(kind, namespace, name, chosen));
-        hosts.any(|derived| derived.as_ref() == Ok(host))
+        hosts.any(|derived| derived.is_ok_and(|derived| host.is_derived() && derived.label() == host.label()))
     };
     sources.any(|name| gives_host(name, None) || (is_isolated && gives_host(name, Some(name))))
+}
+
+/// Checks that the namespace may have a new host in this one's zone.
+pub fn check_zone(scope: &Scope, namespace: &str, host: &Host) -> Result<(), String> {
+    let admits = |zone: &&Zone| scope.terms(zone).is_none_or(|terms| terms.admits(namespace));
+    let Some(zone) = scope.zone_of(host.as_str()).filter(|zone| !admits(zone)) else { return Ok(()) };
+    let usable = Vec::from_iter(scope.domains().filter(admits).map(Zone::as_str)).join(", ");
+    Err(format!(
+        "the namespace {namespace} may not use the zone {zone}. It may use {usable}: choose with the annotation {ZONE}, or \
+         a full name in {HOST}"
+    ))
 }
 
 /// Checks that the namespace may use a managed host, which only its `owner` may.
@@ -102,7 +113,7 @@ pub fn check_managed_host(
         (_, None) => Err(format!(
             "{host} is in fleetgate's zone, and the namespace {namespace} does not own it; \
              claim it with the annotation {HOST}: {}",
-            host.label()
+            scope.choice_of(host)
         )),
     }
 }

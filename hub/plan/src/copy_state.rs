@@ -40,6 +40,10 @@ fn cause(plan: &Plan, standing: &Standing) -> Option<Cause> {
         Standing::Flawed(Flaw::ForeignRule(_)) => {
             "Another namespace has a rule for the host in this cluster. The Events say more.".into()
         }
+        Standing::Flawed(Flaw::NotGiven(_)) => {
+            "The name is in a shared zone, and is not known to be free. If that lasts, the Events say more."
+                .into()
+        }
         Standing::Unhealthy { addresses, .. } => {
             let mut notes =
                 plan.answer.probes.iter().filter(|(address, _)| addresses.contains(&address.ip()));

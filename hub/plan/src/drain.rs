@@ -22,7 +22,7 @@ use crate::{
     issuer::Choice,
     reasons::DRAINED,
     sameness,
-    zone::ManagedZone,
+    zone::ServedZone,
 };
 
 /// What a DNSRecord says of one cluster.
@@ -107,8 +107,7 @@ pub fn hosts<'a>(
     }
     let records: BTreeMap<Option<&str>, &DNSRecord> =
         records.iter().map(|record| (record.metadata.name.as_deref(), record)).collect();
-    let zone =
-        ManagedZone { domain: scope.zone.clone(), ttl: 0, issuer: Choice::Builtin, has_provider: false };
+    let zone = ServedZone::new(scope.zone.clone(), 0, Choice::Builtin, false);
     let concerned = routes.into_iter().filter_map(|(host, routes)| {
         let record = records.get(&Some(host.as_str())).copied();
         let plan = super::host(&Facts {

@@ -100,6 +100,7 @@ impl<'a> Grants<'a> {
             Request::Contested(rule) => {
                 Grant::Refused(format!("this cluster gets neither the key nor the traffic of {host}: {rule}"))
             }
+            Request::NotGiven(cause) => Grant::Refused(cause.clone()?),
             Request::NotOwner => Grant::Refused(taken(host, self.owner?)),
             Request::HostOnly | Request::HostAndKey => {
                 self.owner?;

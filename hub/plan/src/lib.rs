@@ -29,6 +29,7 @@ pub mod renewal;
 pub mod revocation;
 pub mod rollout;
 pub mod sameness;
+pub mod shared_zone;
 pub mod silence;
 pub mod slices;
 #[cfg(test)]
@@ -55,7 +56,8 @@ use self::{
     candidates::flaw::{self, Flaw},
     custom::{Pointers, Proof},
     protection::Service,
-    zone::ManagedZone,
+    shared_zone::NameState,
+    zone::ServedZone,
 };
 
 /// The cluster name and owner name of the hub's own Ingress. It is not a valid name for a cluster or
@@ -88,7 +90,7 @@ pub struct Facts<'a> {
     pub certificate: Option<&'a Certificate>,
     /// The names in the host's present certificate.
     pub issued_names: &'a [String],
-    pub zone: &'a ManagedZone,
+    pub zone: &'a ServedZone,
     pub fleet: &'a dyn Fleet,
     pub retention: Duration,
     pub now: Timestamp,
@@ -98,6 +100,7 @@ pub struct Facts<'a> {
 pub struct Plan {
     /// `None` for a host that has neither a record nor a route.
     pub owner: Option<String>,
+    pub name: NameState,
     pub needs_certificate: bool,
     /// An Ingress of the owner has a rule for the host, so the name is not released to another namespace.
     pub mentioned: bool,
@@ -188,6 +191,7 @@ impl Plan {
 
 pub fn host(facts: &Facts<'_>) -> Plan {
     let mut plan = Plan { owner: ownership::owner(facts), ..Plan::default() };
+    plan.name = shared_zone::state(facts, plan.owner.as_deref());
     let owned = ownership::note_requests(facts, &mut plan);
     custom::decide(
         facts,
@@ -200,6 +204,7 @@ pub fn host(facts: &Facts<'_>) -> Plan {
     plan.answer = answer::of(&selection.candidates, facts.fleet);
     selection.conclude(&mut plan);
     flaw::withhold_keys(facts, &owned, &mut plan);
+    shared_zone::withhold(facts, &mut plan);
     plan.needs_certificate = plan.requests.values().any(|request| *request == Request::HostAndKey);
     plan
 }

@@ -10,6 +10,9 @@ use model::{
 
 use crate::{Facts, HUB, Plan};
 
+const ZONE_CLOSED: &str = "this namespace may not use the host's zone; ask the hub's operator to add it to the ManagedZone's \
+                           namespaces, or choose another zone with the annotation fleetgate.dev/zone";
+
 /// What a namespace in one cluster gets of a host. If its Ingresses differ, the variant that is listed last wins.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Request {
@@ -20,6 +23,8 @@ pub enum Request {
     NotOwner,
     /// The namespace owns the host, but another namespace in the same cluster has a rule for it.
     Contested(ForeignRule),
+    /// The name is in a shared zone, and not known to be free. Holds the cause once it is known not to be.
+    NotGiven(Option<String>),
     HostOnly,
     /// The named SamenessPolicy gives the cluster the host's traffic, but not its key.
     KeyBarred(String),
@@ -54,6 +59,10 @@ pub(crate) fn note_requests<'a>(facts: &Facts<'a>, plan: &mut Plan) -> Owned<'a>
             }
             Place::Outside { policy, .. } => Request::Barred(policy.into()),
             _ if refusal.is_some() => Request::Restricted(refusal.unwrap_or_default()),
+            // A host that exists stays its owner's, whatever the zone's namespaces have become.
+            _ if facts.record.is_none() && !facts.zone.terms.admits(&route.namespace) => {
+                Request::Restricted(ZONE_CLOSED)
+            }
             _ if plan.owner != Some(tenant(cluster, route)) => Request::NotOwner,
             Place::Inside { certificate, policy, .. } => {
                 owned.entry(cluster).or_default().push(route);
@@ -128,6 +137,7 @@ pub(crate) fn owner(facts: &Facts<'_>) -> Option<String> {
         !route.mention
             && matches!(place(facts, cluster, route), Place::Inside { .. })
             && refusal_as_new(facts, cluster).is_none()
+            && facts.zone.terms.admits(&route.namespace)
     });
     let claims = inside.map(|&(cluster, route)| {
         (

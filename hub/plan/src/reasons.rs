@@ -10,7 +10,7 @@ use model::{
 use crate::{
     Plan,
     answer::Standing,
-    candidates::flaw::{FOREIGN_RULE, NOT_ATTACHED, SPLIT_HOST, TLS_NOT_SERVED},
+    candidates::flaw::{FOREIGN_RULE, NOT_ATTACHED, NOT_GIVEN, SPLIT_HOST, TLS_NOT_SERVED},
 };
 
 /// The most clusters or addresses that a message lists. A host may be in a thousand clusters.
@@ -27,12 +27,13 @@ const NEVER_ANSWERED_REMEDY: &str = "check its load balancer and firewall or, if
                                      spec.probes: false on its WorkloadCluster";
 
 /// Every reason for which a DNSRecord leaves a cluster out.
-pub const WITHHELD: [&str; 16] = [
+pub const WITHHELD: [&str; 17] = [
     DRAINED,
     FOREIGN_RULE,
     KEY_NOT_COPIED,
     "KeyPending",
     "KeyWithheld",
+    NOT_GIVEN,
     NEVER_ANSWERED,
     "NoAddress",
     NO_ENDPOINTS,

@@ -10,6 +10,7 @@ use model::{
 use crate::{
     Plan, Publication, custom,
     reasons::{MAX_NAMED, health, readiness, withheld},
+    shared_zone::NameState,
 };
 
 pub const READY: &str = "Ready";
@@ -45,6 +46,9 @@ pub fn updated(
     let status = record.status.get_or_insert_default();
     status.deletions.retain(|deletion| deletion.until.0 > now);
 
+    let is_free = matches!(progress.publication, None | Some(Some(Publication::Done { .. })));
+    status.given |=
+        plan.name == NameState::Given || (plan.name == NameState::Unchecked && plan.is_used() && is_free);
     status.custom_hosts = plan.custom_hosts.values().cloned().collect();
     status.proven_domains = plan.proven_domains.iter().cloned().collect();
     let ready = if plan.is_used() {

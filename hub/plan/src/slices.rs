@@ -64,6 +64,7 @@ fn with_memory(reported: &Route, stored: Option<&Route>, now: Timestamp) -> Rout
         && stored.is_none_or(|stored| stored.always_contested);
     let mut route = Route {
         generation: None,
+        zone_is_open: false,
         emptied_at: None,
         key_missing_since: None,
         always_contested,
@@ -77,7 +78,8 @@ fn with_memory(reported: &Route, stored: Option<&Route>, now: Timestamp) -> Rout
     }
     let awaits_status = std::mem::take(&mut route.awaits_status);
     let Some(stored) = stored else { return route };
-    let is_same_host = (&route.chosen, route.isolated) == (&stored.chosen, stored.isolated);
+    let is_same_host =
+        (&route.chosen, &route.zone, route.isolated) == (&stored.chosen, &stored.zone, stored.isolated);
     if awaits_status && is_same_host {
         route.unattached.clone_from(&stored.unattached);
     }
@@ -110,7 +112,9 @@ pub fn carried_into(zone: &Zone, slice: &RouteSlice) -> Option<RouteSlice> {
         .get(ZONE_ANNOTATION)
         .filter(|reported| *reported != zone.as_str())?;
     let mut slice = slice.clone();
-    for route in &mut slice.spec.routes {
+    let is_in_default_zone =
+        |it: &&mut Route| it.zone.is_none() && !it.chosen.iter().any(|it| it.contains('.'));
+    for route in slice.spec.routes.iter_mut().filter(is_in_default_zone) {
         (route.live, route.key_digest, route.key_missing_since) = (false, None, None);
         if route.key == KeyState::Copied {
             route.key = KeyState::Pending;

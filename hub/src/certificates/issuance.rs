@@ -13,7 +13,7 @@ use plan::{
     holders::KeyReview,
     issuer::{BUILTIN, Choice},
     revocation,
-    zone::ManagedZone,
+    zone::ServedZone,
 };
 use tokio::sync::watch;
 
@@ -82,7 +82,7 @@ struct Step {
 }
 
 impl Issuance {
-    pub(crate) async fn run(self, zone: Arc<ManagedZone>, authority: watch::Receiver<Current>) {
+    pub(crate) async fn run(self, zone: Arc<ServedZone>, authority: watch::Receiver<Current>) {
         let (busy, replaced_early) = (DashSet::new(), DashSet::new());
         let work = |lane| self.work(lane, authority.clone(), &busy, &replaced_early);
         let has_left_cert_manager = |name: &str| {

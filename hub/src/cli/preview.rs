@@ -228,7 +228,7 @@ impl Rules {
             .route
             .names()
             .into_iter()
-            .filter(|name| self.scope.zone.contains(name) && !route.fronts_a_hub());
+            .filter(|name| self.scope.reserved_zone_of(name).is_some() && !route.fronts_a_hub());
         for name in in_zone.filter(|name| Some(*name) != claimed && self.owners.get(*name) != Some(&tenant)) {
             change.notes.push(format!(
                 "{name} is in the zone and not this namespace's, so it would not resolve here and could not be created again; \
@@ -238,7 +238,7 @@ impl Rules {
         if let Some(claim) = &mutation.claim {
             let host = claim.host.to_string();
             change.host = Some(host.clone());
-            if self.owners.get(&host) == Some(&tenant) && route.current_host(&self.scope.zone).is_none() {
+            if self.owners.get(&host) == Some(&tenant) && route.current_host(&self.scope).is_none() {
                 change
                     .notes
                     .push("it shares the host, and so its traffic, with routes that have it already".into());
@@ -263,7 +263,7 @@ impl Rules {
             }
         }
         change.patch = mutation.patch(route);
-        change.action = match (&mutation.claim, route.current_host(&self.scope.zone)) {
+        change.action = match (&mutation.claim, route.current_host(&self.scope)) {
             _ if change.kind == RouteType::Service && change.secret.is_some() => "add",
             _ if change.patch.is_empty() => "none",
             (None, _) => "remove",

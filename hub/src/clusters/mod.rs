@@ -8,3 +8,4 @@ pub mod registration;
 pub(crate) mod removals;
 pub(crate) mod slices;
 pub(crate) mod status;
+pub(crate) mod zones;

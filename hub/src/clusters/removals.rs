@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::status;
+use super::{status, zones::Listed};
 use crate::store::{
     hub_cluster::report_failure,
     index::Index,
@@ -38,6 +38,7 @@ pub(crate) struct Removals {
     pub(crate) flags: Flags,
     pub(crate) limit: usize,
     pub(crate) secrets: watch::Receiver<Secrets>,
+    pub(crate) zones: watch::Receiver<Listed>,
 }
 
 impl Removals {
@@ -61,13 +62,20 @@ impl Removals {
             debouncer.pause((PAUSE_PER_REVIEW * started.elapsed()).min(LONGEST_PAUSE));
             let shown = self.show_on_clusters(&ledger, &secrets).await;
             shown.iter().for_each(|error| report_failure("write the WorkloadCluster", error));
-            let regular =
-                if ledger.waiting.is_empty() && shown.is_none() { WHILE_IDLE } else { WHILE_WAITING };
+            let regular = if ledger.waiting.is_empty()
+                && !ledger.zones.values().any(|it| it.is_retired)
+                && shown.is_none()
+            {
+                WHILE_IDLE
+            } else {
+                WHILE_WAITING
+            };
             let due = ledger.next_decision(now).map(|due| due.duration_since(Timestamp::now()));
             let due = due.map_or(regular, |due| due.try_into().unwrap_or(Duration::ZERO));
             tokio::select! {
                 _ = changed.changed() => {}
                 Ok(()) = self.secrets.changed() => {}
+                Ok(()) = self.zones.changed() => {}
                 () = sleep(due.min(regular)) => {}
             }
         }
@@ -104,11 +112,14 @@ impl Removals {
             self.index.clusters().into_iter().map(|cluster| (cluster.name_any(), cluster)).collect();
         let hosts =
             || self.index.owned_plans().iter().filter_map(|(host, plan)| HostUse::of(host, plan)).collect();
+        let zones = self.zones.borrow().clone();
         let seen = Situation {
             flags: &self.flags,
             limit: self.limit,
             clusters: &clusters,
             policies: &self.index.policies(),
+            zones: zones.as_deref(),
+            zone_use: &*self.index,
             slices: &self.index.slice_names(),
             secrets,
             hosts: &hosts,

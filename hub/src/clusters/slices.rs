@@ -1,10 +1,11 @@
 //! Stores a cluster's reports as RouteSlices, which is how every replica learns of them.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{borrow::Cow, convert::Infallible, sync::Arc, time::Duration};
 
 use fleetgate_shared::{
     api::{RouteSlice, RouteSliceSpec, WorkloadCluster},
     protocol::Report,
+    route::Route,
     scheduling::{Backoff, Debouncer},
 };
 use futures::future::join_all;
@@ -67,15 +68,20 @@ impl<'a> Slices<'a> {
         let stored = self.index.slices(self.cluster);
         let (missing, silent_routes) = self.index.missing_slices(self.cluster);
         let stored_routes = stored.iter().flat_map(|slice| &slice.spec.routes).chain(&silent_routes);
-        let mut wanted =
-            plan::slices::fill(self.cluster, &report.routes, &report.unread, stored_routes, Timestamp::now());
+        let mut wanted = plan::slices::fill(
+            self.cluster,
+            &self.placed(&report.routes),
+            &report.unread,
+            stored_routes,
+            Timestamp::now(),
+        );
         // An emptied slice stays, because replicas take a deleted one for silence.
         for name in stored.iter().map(|slice| slice.name_any()).chain(missing) {
             wanted.entry(name).or_default();
         }
 
         let mut writes = Vec::new();
-        let zone = self.index.zone().to_string();
+        let zone = self.index.zones().default.domain.to_string();
         let slice = |mut metadata: ObjectMeta, routes| {
             metadata.annotations.get_or_insert_default().insert(ZONE_ANNOTATION.into(), zone.clone());
             RouteSlice { metadata, spec: RouteSliceSpec { cluster: self.cluster.into(), routes } }
@@ -94,6 +100,19 @@ impl<'a> Slices<'a> {
             outcomes.into_iter().collect::<kube::Result<()>>()?;
             self.note_report().await
         }
+    }
+
+    /// Puts each route whose zone is open into the zone where its host exists already.
+    fn placed<'r>(&self, routes: &'r [Route]) -> Cow<'r, [Route]> {
+        let (scope, mut placed) = (&self.index.zones().scope, Cow::Borrowed(routes));
+        for (position, route) in routes.iter().enumerate().filter(|(_, route)| route.zone_is_open) {
+            if let Some(zone) =
+                scope.host_of(self.cluster, route).and_then(|host| self.index.recorded_zone(&host))
+            {
+                placed.to_mut()[position].zone = Some(zone).filter(|zone| *zone != scope.zone);
+            }
+        }
+        placed
     }
 
     /// Notes that the cluster's stored routes are no longer those of a backup.

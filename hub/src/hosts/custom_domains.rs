@@ -2,29 +2,26 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use fleetgate_shared::host_naming::{Host, Zone};
+use fleetgate_shared::host_naming::Host;
 use hickory_proto::rr::{RData, RecordType};
-use plan::{
-    custom::{CHALLENGE_LABEL, PROOF_LABEL, Pointers, Proof},
-    zone::ManagedZone,
-};
+use plan::custom::{CHALLENGE_LABEL, PROOF_LABEL, Pointers, Proof};
 
 use super::lookups::{Lookups, is_own_trouble};
-use crate::store::index::Reporter;
+use crate::store::index::{Index, Reporter};
 
 /// Answers are cached, so polling this often sends a query only when a record's TTL has expired.
 const INTERVAL: Duration = Duration::from_secs(3);
 
 pub(super) async fn follow(
     lookups: &Lookups,
-    zone: &ManagedZone,
+    index: &Index,
     name: String,
     mut reporter: Reporter<'_, Proof>,
 ) {
     let mut known = Proof::Failed;
     let mut failing = false;
     loop {
-        let found = read(lookups, &zone.domain, &name, zone.needs_delegation()).await;
+        let found = read(lookups, index, &name).await;
         if found.as_ref().is_err_and(is_own_trouble) {
             tokio::time::sleep(INTERVAL).await;
             continue;
@@ -43,34 +40,35 @@ pub(super) async fn follow(
 
 pub(super) async fn follow_pointers(
     lookups: &Lookups,
-    zone: &Zone,
+    index: &Index,
     name: String,
     mut reporter: Reporter<'_, Pointers>,
 ) {
     loop {
-        reporter.report(pointers(lookups, zone, &name).await.map_or(Pointers::Unknown, Pointers::Hosts));
+        reporter.report(pointers(lookups, index, &name).await.map_or(Pointers::Unknown, Pointers::Hosts));
         tokio::time::sleep(INTERVAL).await;
     }
 }
 
-async fn pointers(lookups: &Lookups, zone: &Zone, name: &str) -> anyhow::Result<BTreeSet<Host>> {
-    let mut hosts = stated_hosts(lookups, zone, name).await?;
-    hosts.extend(alias(lookups, name, name).await?.and_then(|target| zone.host(&target)));
-    hosts.extend(delegate(lookups, zone, name).await?);
+async fn pointers(lookups: &Lookups, index: &Index, name: &str) -> anyhow::Result<BTreeSet<Host>> {
+    let mut hosts = stated_hosts(lookups, index, name).await?;
+    hosts.extend(alias(lookups, name, name).await?.and_then(|target| managed(index, &target)));
+    hosts.extend(delegate(lookups, index, name).await?);
     Ok(hosts)
 }
 
-async fn read(lookups: &Lookups, zone: &Zone, name: &str, needs_delegation: bool) -> anyhow::Result<Proof> {
-    let host = match alias(lookups, name, name).await?.and_then(|target| zone.host(&target)) {
+async fn read(lookups: &Lookups, index: &Index, name: &str) -> anyhow::Result<Proof> {
+    let host = match alias(lookups, name, name).await?.and_then(|target| managed(index, &target)) {
         Some(host) => Some(host),
         None => {
-            let mut hosts = stated_hosts(lookups, zone, name).await?;
+            let mut hosts = stated_hosts(lookups, index, name).await?;
             // TXT records that name two different hosts prove ownership for neither.
             hosts.pop_first().filter(|_| hosts.is_empty())
         }
     };
     let Some(host) = host else { return Ok(Proof::Absent) };
-    let delegated = needs_delegation && delegate(lookups, zone, name).await?.as_ref() == Some(&host);
+    let delegated = index.zone_of(&host).needs_delegation()
+        && delegate(lookups, index, name).await?.as_ref() == Some(&host);
     Ok(Proof::Names { host, delegated })
 }
 
@@ -82,14 +80,19 @@ async fn alias(lookups: &Lookups, custom_host: &str, name: &str) -> anyhow::Resu
 }
 
 /// The managed host that the name's `_acme-challenge` CNAME points to.
-async fn delegate(lookups: &Lookups, zone: &Zone, name: &str) -> anyhow::Result<Option<Host>> {
+async fn delegate(lookups: &Lookups, index: &Index, name: &str) -> anyhow::Result<Option<Host>> {
     let target = alias(lookups, name, &format!("{CHALLENGE_LABEL}.{name}")).await?;
-    Ok(target.and_then(|target| zone.host(target.strip_prefix(CHALLENGE_LABEL)?.strip_prefix('.')?)))
+    Ok(target.and_then(|target| managed(index, target.strip_prefix(CHALLENGE_LABEL)?.strip_prefix('.')?)))
 }
 
-async fn stated_hosts(lookups: &Lookups, zone: &Zone, name: &str) -> anyhow::Result<BTreeSet<Host>> {
+async fn stated_hosts(lookups: &Lookups, index: &Index, name: &str) -> anyhow::Result<BTreeSet<Host>> {
     let answer = lookups.ask_owner(name, &format!("{PROOF_LABEL}.{name}"), RecordType::TXT).await?;
-    Ok(answer.records.iter().filter_map(|record| zone.host(&tidy(&record.to_string()))).collect())
+    Ok(answer.records.iter().filter_map(|record| managed(index, &tidy(&record.to_string()))).collect())
+}
+
+/// Most names of a shared zone are not the hub's.
+fn managed(index: &Index, name: &str) -> Option<Host> {
+    index.host_named(name).filter(|host| !index.zone_of(host).terms.shared || index.plan(name).is_some())
 }
 
 fn tidy(name: &str) -> String {

@@ -123,8 +123,11 @@ pub(crate) async fn delete_zone(writer: &Writer, issuer: &dyn Issuer, zone: &Zon
     let key_hosts = keys.iter().filter_map(|key| source::host_name(&key.name_any()).map(str::to_owned));
     let names =
         records.iter().map(ResourceExt::name_any).chain(certificates.iter().map(ResourceExt::name_any));
-    let hosts: BTreeSet<Host> = names.chain(key_hosts).filter_map(|name| zone.host(&name)).collect();
-    let is_gone = |name: Option<&str>| name.is_some_and(|name| zone.host(name).is_some());
+    let hosts = names.chain(key_hosts);
+    // A present zone may lie inside the former one, or around it.
+    let former = |name: &str| zone.host(name).filter(|_| writer.gate.index().host_named(name).is_none());
+    let hosts: BTreeSet<Host> = hosts.filter_map(|name| former(&name)).collect();
+    let is_gone = |name: Option<&str>| name.and_then(former).is_some();
 
     // The issuer comes first, or cert-manager would write a deleted key again.
     for host in &hosts {

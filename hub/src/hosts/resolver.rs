@@ -11,7 +11,7 @@ use fleetgate_shared::{
 };
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use plan::{record::READY, zone::ManagedZone};
+use plan::record::READY;
 use tokio::sync::{Mutex, Semaphore};
 
 use super::{custom_domains, load_balancers, lookups::Lookups};
@@ -62,16 +62,13 @@ impl HostResolver {
     }
 
     /// Keeps looking up every load-balancer name and every proof that a plan needs.
-    pub(crate) async fn resolve_names(&self, zone: &ManagedZone) {
+    pub(crate) async fn resolve_names(&self) {
         let (index, lookups) = (&*self.index, &self.lookups);
         tokio::join!(
             index.follow_each(|name, reporter| load_balancers::follow(lookups, name, reporter)),
-            index.follow_each(|name, reporter| custom_domains::follow(lookups, zone, name, reporter)),
+            index.follow_each(|name, reporter| custom_domains::follow(lookups, index, name, reporter)),
             index.follow_each(|name, reporter| custom_domains::follow_pointers(
-                lookups,
-                &zone.domain,
-                name,
-                reporter
+                lookups, index, name, reporter
             )),
         );
     }

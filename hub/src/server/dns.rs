@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
-use plan::zone::ManagedZone;
+use plan::zone::ServedZone;
 use tokio::{sync::watch, task::JoinSet};
 
 use super::settings::Settings;
@@ -50,7 +50,7 @@ pub(super) async fn start(
 }
 
 /// `found` holds the addresses of the hub's DNS Service, once they are known.
-fn describe(zone: &ManagedZone, servers: &[NsFlag], found: Option<&BTreeSet<IpAddr>>) -> ZoneSettings {
+fn describe(zone: &ServedZone, servers: &[NsFlag], found: Option<&BTreeSet<IpAddr>>) -> ZoneSettings {
     let addresses = |server: &NsFlag| match server.address {
         Some(address) => Some([address].into()),
         None if zone.domain.contains(&server.name) => found.cloned(),

@@ -7,7 +7,7 @@ use fleetgate_shared::{
     protocol::Assignment,
     scope::{Coverage, Scope},
 };
-use plan::zone::ManagedZone;
+use plan::zone::ServedZone;
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -24,7 +24,7 @@ use crate::{
         policies,
         push::{self, Pusher},
         removals::Removals,
-        slices,
+        slices, zones,
     },
     dns::provider,
     hosts::{lifecycle::Hosts, resolver::HostResolver, statuses},
@@ -43,7 +43,7 @@ use crate::{
 pub(super) struct Candidate {
     pub(super) hub_cluster: HubCluster,
     pub(super) settings: Arc<Settings>,
-    pub(super) zone: Arc<ManagedZone>,
+    pub(super) zone: Arc<ServedZone>,
     pub(super) profile: Arc<Profile>,
     pub(super) identity: Arc<Identity>,
     pub(super) index: Arc<Index>,
@@ -202,7 +202,10 @@ impl Candidate {
             refusals: Default::default(),
             secrets: watch::Sender::default(),
         });
+        let (listed_zones, zones) = watch::channel(None);
+        tasks.spawn(zones::run(writer.clone(), Arc::clone(index), listed_zones));
         let removals = Removals {
+            zones,
             writer: writer.clone(),
             index: Arc::clone(index),
             flags: self.profile.flags(),

@@ -103,8 +103,8 @@ pub(crate) async fn run(hub_cluster: HubCluster, settings: Settings) -> anyhow::
     let resolver = Arc::new(HostResolver::new(Arc::clone(&index), lookups));
     tasks.spawn({
         let (hub_cluster, index, identity) = (hub_cluster.clone(), Arc::clone(&index), Arc::clone(&identity));
-        let (resolver, zone) = (Arc::clone(&resolver), Arc::clone(&zone));
-        async move { tokio::join!(index.run(&hub_cluster, identity, controls), resolver.resolve_names(&zone)).0 }
+        let resolver = Arc::clone(&resolver);
+        async move { tokio::join!(index.run(&hub_cluster, identity, controls), resolver.resolve_names()).0 }
     });
 
     tasks.spawn(Prober::new(&metrics.registry)?.run(Arc::clone(&index)));

@@ -17,7 +17,7 @@ use fleetgate_shared::{
     process::LogFormat,
     scope::{Coverage, Scope},
 };
-use plan::{answer::losses::Servers, zone::ManagedZone};
+use plan::{answer::losses::Servers, zone::ServedZone};
 use rustls::pki_types::ServerName;
 
 use super::zone_change::ZoneChange;
@@ -162,13 +162,13 @@ impl Settings {
         self.page_clients.iter().flatten().copied().collect()
     }
 
-    pub(crate) fn managed_zone(&self) -> ManagedZone {
-        ManagedZone {
-            domain: self.zone.clone(),
-            ttl: self.dns_ttl,
-            issuer: self.issuer.choice.clone(),
-            has_provider: self.provider.dns_provider != DnsProvider::Builtin,
-        }
+    pub(crate) fn managed_zone(&self) -> ServedZone {
+        ServedZone::new(
+            self.zone.clone(),
+            self.dns_ttl,
+            self.issuer.choice.clone(),
+            self.provider.dns_provider != DnsProvider::Builtin,
+        )
     }
 
     /// What answers for the zone, as far as the flags tell.

@@ -13,7 +13,7 @@ use fleetgate_shared::{
 };
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{ResourceExt, api::ListParams};
-use plan::zone::ManagedZone;
+use plan::zone::ServedZone;
 
 use crate::{
     certificates::issuer::Issuer,
@@ -44,7 +44,7 @@ impl ZoneChange {
         &self,
         hub_cluster: &HubCluster,
         identity: &Identity,
-        ManagedZone { domain: zone, .. }: &ManagedZone,
+        ServedZone { domain: zone, .. }: &ServedZone,
         controls: bool,
     ) -> anyhow::Result<()> {
         let replaced = self.replace_zone.as_ref();

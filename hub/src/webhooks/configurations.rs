@@ -29,12 +29,13 @@ pub(crate) async fn keep(
             Endpoint::Unknown => None,
             Endpoint::Missing(cause) => Some(WebhookConfig::Unavailable(cause.clone())),
             Endpoint::Known { template, .. } => {
-                Some(WebhookConfig::Configurations(template.configurations(hub_cluster, hub)))
+                Some(WebhookConfig::Configurations(template.configurations(&index.zones().scope, hub)))
             }
         };
         let stored = index.webhook_config_map();
         // Commands need the flags that are in force, which a narrower one is not until it is confirmed.
-        let profile = profile.with_flags(index.flags_in_force().unwrap_or_else(|| profile.flags()));
+        let mut profile = profile.with_flags(index.flags_in_force().unwrap_or_else(|| profile.flags()));
+        profile.scope.zones.clone_from(&index.zones().scope.zones);
         let is_stored = |wanted: &WebhookConfig| {
             stored.as_deref().is_some_and(|stored| {
                 read(stored).as_ref() == Some(wanted)

@@ -150,7 +150,6 @@ impl Discovery {
                 url: address.url,
                 ca_bundle,
                 hub_cas,
-                zone: self.scope.zone.clone(),
                 failure_policy: self.failure_policy,
             }),
         }))

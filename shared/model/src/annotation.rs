@@ -19,6 +19,7 @@ pub const STANDBY: &str = "fleetgate.dev/standby";
 pub const TLS: &str = "fleetgate.dev/tls";
 pub const TTL: &str = "fleetgate.dev/ttl";
 pub const WEIGHT: &str = "fleetgate.dev/weight";
+pub const ZONE: &str = "fleetgate.dev/zone";
 
 /// Followed by an instance's name. Its admission policy leaves this on a route whose host it has carried over.
 pub const CARRIED_PREFIX: &str = "carried.fleetgate.dev/";

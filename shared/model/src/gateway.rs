@@ -13,10 +13,13 @@ pub const MAX_GATEWAYS: usize = 100;
 /// The Gateways whose owners have opted in, keyed by `namespace/name`.
 pub type Gateways = BTreeMap<String, OptIn>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OptIn {
     pub listeners: Mode,
+    /// The name of its GatewayClass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
     /// A listener passes TLS through, so the backends of TLSRoutes need their keys in any mode.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub passes_tls_through: bool,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     annotation::{SHARED_WITH, STANDBY},
-    host_naming::Host,
+    host_naming::{Host, Zone},
     route_type::RouteType,
     steering::{NoEndpoints, Steering},
 };
@@ -34,9 +34,16 @@ pub struct Route {
     pub name: String,
     /// The object's UID. If an object has several routes, the additional ones add a suffix.
     pub uid: String,
-    /// The DNS label that the route chose for its host. If absent, the host is derived from the namespace and name.
+    /// The label in the default zone, or the full name, that the route chose. If absent, the host is derived from the namespace and name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chosen: Option<String>,
+    /// The zone of a derived host, unless it is the default one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<Zone>,
+    /// True if `zone` is only where a new host would go, so that one which exists elsewhere counts. It is never stored.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
+    pub zone_is_open: bool,
     /// True if the route has a rule for the host without asking for it as its managed host. That only keeps
     /// the name reserved for its owner.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

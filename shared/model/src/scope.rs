@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     gateway::Gateways,
-    host_naming::{Host, NameError, Zone},
+    host_naming::{Host, NameError, Zone, ZoneTerms, is_label},
     route::Route,
     route_type::RouteType,
     sameness::{Sameness, covers},
@@ -16,7 +16,14 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub struct Scope {
     pub instance: String,
+    /// The default zone.
     pub zone: Zone,
+    /// The ManagedZones in force.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub zones: Vec<ZoneTerms>,
+    /// For one call of the webhook: the zone in which the route's derived host exists already.
+    #[serde(skip)]
+    pub recorded_zone: Option<Zone>,
     /// The zone's name servers. No Ingress may choose one as its host, since it could then answer for the whole zone.
     pub name_servers: Vec<String>,
     pub coverage: Coverage,
@@ -52,6 +59,8 @@ impl Scope {
             instance: instance.into(),
             name_servers: vec![zone.default_name_server()],
             zone,
+            zones: Vec::new(),
+            recorded_zone: None,
             coverage,
             sameness: Sameness::default(),
             cloud_classes: BTreeSet::new(),
@@ -60,7 +69,7 @@ impl Scope {
         }
     }
 
-    /// The host of a route in this scope's cluster, from its name or from the label that it chose.
+    /// The host of a route in this scope's cluster, from what it chose, or else from its name and in the default zone.
     pub fn host(
         &self,
         kind: RouteType,
@@ -75,13 +84,75 @@ impl Scope {
 
     /// The host of a route that `cluster` has reported. It is computed, so that a cluster cannot claim just any host.
     pub fn host_of(&self, cluster: &str, route: &Route) -> Option<Host> {
-        let Route { kind, namespace, name, chosen, isolated, .. } = route;
-        self.host_in(isolated.then_some(cluster), *kind, namespace, name, chosen.as_deref()).ok()
+        let Route { kind, namespace, name, chosen, isolated, zone, .. } = route;
+        let host =
+            self.host_in(isolated.then_some(cluster), *kind, namespace, name, chosen.as_deref()).ok()?;
+        match zone.as_ref().filter(|_| chosen.is_none()) {
+            Some(zone) => Some(self.terms(zone)?.domain.adopt(&host)),
+            None => Some(host),
+        }
     }
 
-    /// The host that a label stands for, if a route may choose it.
-    pub fn chosen_host(&self, label: &str) -> Result<Host, NameError> {
-        self.host_in(None, RouteType::default(), "", "", Some(label))
+    /// The host that a label in the default zone, or a full name, stands for, if a route may choose it.
+    pub fn chosen_host(&self, chosen: &str) -> Result<Host, NameError> {
+        let name = if chosen.contains('.') { chosen.into() } else { format!("{chosen}.{}", self.zone) };
+        if !name.split('.').all(is_label) {
+            return Err(NameError::Label);
+        }
+        let zone = self.zone_of(&name).ok_or_else(|| self.no_such_zone())?;
+        match zone.host(&name).ok_or(NameError::Label)? {
+            host if host.is_derived() => Err(NameError::LooksDerived),
+            _ if self.name_servers.contains(&name) => Err(NameError::NameServer),
+            host => Ok(host),
+        }
+    }
+
+    /// How a route that has chosen the host is stored: by the label in the default zone, so that it follows `--zone`.
+    pub fn choice_of(&self, host: &Host) -> String {
+        if self.zone.is_parent_of(host) { host.label().into() } else { host.to_string() }
+    }
+
+    pub fn domains(&self) -> impl Iterator<Item = &Zone> {
+        std::iter::once(&self.zone).chain(self.zones.iter().map(|terms| &terms.domain))
+    }
+
+    /// The zone that a name belongs to. Of nested zones that is the innermost.
+    pub fn zone_of(&self, name: &str) -> Option<&Zone> {
+        self.domains().filter(|zone| zone.contains(name)).max_by_key(|zone| zone.as_str().len())
+    }
+
+    /// `None` for the default zone.
+    pub fn terms(&self, zone: &Zone) -> Option<&ZoneTerms> {
+        self.zones.iter().find(|terms| terms.domain == *zone)
+    }
+
+    pub fn host_named(&self, name: &str) -> Option<Host> {
+        self.zone_of(name)?.host(name)
+    }
+
+    /// The zone of a name that nobody but the hub may give out. `None` outside the zones, and in a shared one.
+    pub fn reserved_zone_of(&self, name: &str) -> Option<&Zone> {
+        self.zone_of(name).filter(|zone| !self.terms(zone).is_some_and(|terms| terms.shared))
+    }
+
+    pub fn no_such_zone(&self) -> NameError {
+        NameError::NoZone(Vec::from_iter(self.domains().map(Zone::as_str)).join(", "))
+    }
+
+    /// The CEL that says whether `name` is in one of the zones. Domains need no quoting.
+    pub fn cel_in_zones(&self, name: &str) -> String {
+        let tests = self.domains().map(|zone| cel_in(name, zone));
+        format!("({})", Vec::from_iter(tests).join(" || "))
+    }
+
+    /// The CEL that says whether `name` has a [`Self::reserved_zone_of`].
+    pub fn cel_is_reserved(&self, name: &str) -> String {
+        let tests = self.domains().filter_map(|zone| self.reserved_zone_of(zone.as_str())).map(|zone| {
+            let shared = self.zones.iter().filter(|it| it.shared && zone.contains(it.domain.as_str()));
+            shared
+                .fold(cel_in(name, zone), |test, inner| format!("{test} && !{}", cel_in(name, &inner.domain)))
+        });
+        format!("({})", Vec::from_iter(tests).join(" || "))
     }
 
     /// Like [`Self::host`], but the caller decides on isolation: the host is fleet-wide, or private to the
@@ -95,21 +166,12 @@ impl Scope {
         chosen: Option<&str>,
     ) -> Result<Host, NameError> {
         let shared = match chosen {
-            Some(label) => self.zone.chosen_host(label)?,
+            Some(chosen) => self.chosen_host(chosen)?,
             None => self.zone.derived_host(kind, namespace, name),
         };
-        if self.name_servers.iter().any(|server| server == shared.as_str()) {
-            return Err(NameError::NameServer);
-        }
-        let isolate = |cluster: &str| {
-            self.zone.isolated_host(
-                chosen.is_none().then_some(kind),
-                namespace,
-                chosen.unwrap_or(name),
-                cluster,
-            )
-        };
-        Ok(isolated_in.map_or(shared, isolate))
+        let Some(cluster) = isolated_in else { return Ok(shared) };
+        let zone = self.zone_of(shared.as_str()).unwrap_or(&self.zone);
+        Ok(zone.isolated_host(chosen.is_none().then_some(kind), namespace, chosen.unwrap_or(name), cluster))
     }
 
     /// Whether `--manage` and `--ingress-classes` cover an Ingress. The usual names of clouds' classes never count.
@@ -134,6 +196,10 @@ impl Scope {
     pub fn is_cloud_class(&self, class: &str) -> bool {
         is_usual_cloud_class(class) || self.cloud_classes.contains(class)
     }
+}
+
+fn cel_in(name: &str, zone: &Zone) -> String {
+    format!("({name} == '{zone}' || {name}.endsWith('.{zone}'))")
 }
 
 fn is_usual_cloud_class(class: &str) -> bool {

@@ -11,12 +11,13 @@ use super::{
     route::{GatewayRoute, ParentRef, gateways, items, serving_gateway},
 };
 use crate::{
-    annotation::{ADDED, HOST, LISTENERS, MANAGED_HOSTS, carried_key},
+    annotation::{ADDED, LISTENERS, MANAGED_HOSTS, carried_key},
     host_naming::Host,
     route_kind::{
-        Claim, Mutation, Refusal, RouteKind,
+        Mutation, Refusal, RouteKind,
         added::{Added, Origin},
         intent::{self, Intent},
+        naming,
         patch::{annotate, exchange},
     },
     route_type::RouteType,
@@ -39,14 +40,13 @@ pub(super) fn mutate(scope: &Scope, route: &GatewayRoute) -> Result<Mutation<Gat
         // With generateName there is no name yet to derive a host from. The sync loop adopts the route later.
         Intent::Manage(_) | Intent::Release => return Ok(strip(scope, route, warnings)),
     };
-    let (kind, namespace) = (route.route_type(), route.namespace().unwrap_or_default());
-    let name = route.metadata.name.as_deref().unwrap_or_default();
-    let host = scope.host(kind, &namespace, name, wish.chosen.as_deref());
-    let host = host.map_err(|error| Refusal::annotation(route, HOST, error))?;
-    let mut claim = Claim { host, chosen: wish.chosen, certificate: false };
+    let (kind, mut claim) = (route.route_type(), naming::claim(scope, route)?);
     let Some((gateway, mode)) = serving_gateway(route, scope) else {
         // The claim keeps the name, and gives the route a ManagedHost that says what it is waiting for.
-        return Ok(Mutation { claim: Some(claim), ..strip(scope, route, warnings) });
+        // There is none while the Gateway's class could still decide on the zone.
+        let awaits_class =
+            naming::is_zone_open(scope, route) && scope.zones.iter().any(|it| !it.classes.is_empty());
+        return Ok(Mutation { claim: (!awaits_class).then_some(claim), ..strip(scope, route, warnings) });
     };
 
     let listener = own::name(&scope.instance, claim.host.as_str(), &gateway);
@@ -151,8 +151,9 @@ fn rewrite(
     route.spec.parent_refs.extend(parent.filter(|_| is_missing));
 
     // After a change of zone, this instance's former host is outside its zone too.
-    let others =
-        original.managed_hosts().filter(|it| !scope.zone.contains(it) && !was_added(it, Origin::Annotated));
+    let others = original
+        .managed_hosts()
+        .filter(|it| scope.zone_of(it).is_none() && !was_added(it, Origin::Annotated));
     let hosts: BTreeSet<&str> = others.chain(host.map(Host::as_str)).collect();
     annotate(&mut route, MANAGED_HOSTS, Vec::from_iter(hosts).join(","));
     annotate(&mut route, ADDED, added.annotation());

@@ -20,10 +20,11 @@ const HOST: &str = "variables.routeHost";
 
 /// Extends the `spec` of the Ingresses' policy to routes.
 pub(crate) fn extend(spec: &mut Value, scope: &Scope) {
-    let Scope { instance, zone, .. } = scope;
+    let instance = &scope.instance;
     let dropped = format!(
-        "{}.split(',').filter(h, h.endsWith('.{zone}') && {})",
+        "{}.split(',').filter(h, {} && {})",
         annotation(OLD, MANAGED_HOSTS),
+        scope.cel_in_zones("h"),
         drops_host(instance, "h")
     );
     let for_routes = |expression: &mut Value, own: String| {

@@ -188,6 +188,10 @@ impl RouteKind for GatewayRoute {
         format!("Gateway {}", serving_gateway(self, scope).map(|(path, _)| path).unwrap_or_default())
     }
 
+    fn zone_class<'a>(&'a self, scope: &'a Scope) -> Option<&'a str> {
+        scope.gateways.get(&serving_gateway(self, scope)?.0)?.class.as_deref()
+    }
+
     fn uses_secret(&self, name: &str) -> bool {
         has_listener_for(self, name) || (self.route_type() == RouteType::TLSRoute && !has_external_tls(self))
     }

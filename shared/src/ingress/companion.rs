@@ -12,12 +12,13 @@ use super::{Ingress, rule_host, tls_hosts};
 use crate::{
     annotation::{COMPONENT, MANAGED},
     digest,
-    host_naming::{Host, Zone},
+    host_naming::Host,
     route_kind::{
         RouteKind,
         companion::{Companion, Found, Wanted},
         traffic,
     },
+    scope::Scope,
 };
 
 /// The annotation with a digest of everything that the companion was made from.
@@ -39,9 +40,9 @@ const NOT_COPIED: [&str; 11] = [
 ];
 
 /// Builds the companion. `None` if the Ingress's own `tls` lists the host, or does not use fleetgate's Secret.
-pub(super) fn of(zone: &Zone, source: &Ingress, host: &Host) -> Option<Companion> {
+pub(super) fn of(scope: &Scope, source: &Ingress, host: &Host) -> Option<Companion> {
     (source.uses_secret(host.as_str()) && !source.has_tls_for(host.as_str())).then(|| {
-        let manifest = manifest(zone, source, host);
+        let manifest = manifest(scope, source, host);
         let (revision, class) = (revision_of(&manifest), source.class().map(Into::into));
         Companion { wanted: Wanted { name: name(source, host), revision, class }, manifest }
     })
@@ -64,13 +65,13 @@ fn name(source: &Ingress, host: &Host) -> String {
     format!("fleetgate-tls-{}", digest::of(&[source.name_any().as_bytes(), host.as_str().as_bytes()]))
 }
 
-fn manifest(zone: &Zone, source: &Ingress, host: &Host) -> Value {
+fn manifest(scope: &Scope, source: &Ingress, host: &Host) -> Value {
     let mut annotations: BTreeMap<String, String> = source.annotations().clone();
     annotations.retain(|key, _| !NOT_COPIED.iter().any(|part| key.contains(part)));
     annotations.insert(MANAGED.into(), "false".into());
     let owner = json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "name": source.name_any(), "uid": source.uid()});
     // Custom hosts resolve to the managed host's address, which may be the companion's. So it needs their rules too.
-    let custom_hosts = traffic::custom_hosts(zone, source).unwrap_or_default();
+    let custom_hosts = traffic::custom_hosts(scope, source).unwrap_or_default();
     let is_custom = |name: &&str| custom_hosts.iter().any(|custom| custom == name);
     let rules = source
         .spec

@@ -134,8 +134,8 @@ impl RouteKind for Ingress {
         route_kind::balancer_addresses(balancers.map(|it| (&it.ip, &it.hostname)))
     }
 
-    fn companion(&self, zone: &Zone, host: &Host) -> Option<Companion> {
-        companion::of(zone, self, host)
+    fn companion(&self, scope: &Scope, host: &Host) -> Option<Companion> {
+        companion::of(scope, self, host)
     }
 
     fn read_companion(&self) -> Option<Found> {

@@ -32,7 +32,7 @@ pub(crate) enum Verdict {
 }
 
 /// A route without any is always up.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Backends {
     /// As `namespace/name`.
     pub(crate) services: Vec<String>,

@@ -1,7 +1,7 @@
 //! Pieces of CEL for the admission policy.
 
 use crate::{
-    annotation::{COMPONENT, HOST, MANAGED, MANAGED_HOSTS},
+    annotation::{COMPONENT, HOST, MANAGED, MANAGED_HOSTS, ZONE},
     kubernetes::client::FIELD_MANAGER,
     webhook::cel_annotation as annotation,
 };
@@ -15,6 +15,7 @@ pub(crate) fn keeps_its_host() -> String {
         format!("!has({NEW}.metadata.deletionTimestamp)"),
         format!("{} != 'false'", typed(NEW, MANAGED)),
         format!("{} == {}", typed(NEW, HOST), typed(OLD, HOST)),
+        format!("{} == {}", typed(NEW, ZONE), typed(OLD, ZONE)),
         format!("{} != 'webhook'", annotation(NEW, COMPONENT)),
         // A clean-up must end, even if the account has lost the right to remove the policy.
         format!("request.?options.?fieldManager.orValue('') != '{FIELD_MANAGER}'"),

@@ -4,9 +4,8 @@ use std::borrow::Cow;
 
 use kube::ResourceExt;
 
-use super::RouteKind;
+use super::{RouteKind, naming};
 use crate::{
-    annotation::HOST,
     sameness::{Outside, Rule, Sameness, host_mark},
     scope::Scope,
 };
@@ -18,13 +17,10 @@ pub fn scope_of<'a>(scope: &'a Scope, route: &impl RouteKind) -> Cow<'a, Scope> 
         return Cow::Borrowed(scope);
     }
     let namespace = route.namespace().unwrap_or_default();
-    let chosen = route.typed(HOST);
     let is_held = |isolated_in: Option<&str>| {
         // A route with an invalid annotation keeps the host that it has.
-        let host = scope
-            .host_in(isolated_in, route.route_type(), &namespace, &route.name_any(), chosen.as_deref())
-            .ok();
-        let host = host.or_else(|| route.current_host(&scope.zone));
+        let host = naming::claim_in(scope, route, isolated_in).ok().map(|claim| claim.host);
+        let host = host.or_else(|| route.current_host(scope));
         host.is_some_and(|host| held.contains(&host_mark(host.as_str())))
     };
     let rules = if is_held(None) {
@@ -43,6 +39,8 @@ pub fn scope_of<'a>(scope: &'a Scope, route: &impl RouteKind) -> Cow<'a, Scope> 
     Cow::Owned(Scope {
         instance: scope.instance.clone(),
         zone: scope.zone.clone(),
+        zones: scope.zones.clone(),
+        recorded_zone: scope.recorded_zone.clone(),
         name_servers: scope.name_servers.clone(),
         coverage: scope.coverage.clone(),
         sameness: Sameness { cluster: cluster.clone(), rules, ..Sameness::default() },

@@ -5,9 +5,9 @@ use kube::ResourceExt;
 use crate::{
     annotation::{
         ADDED, CUSTOM_HOSTS, HEALTH_ENDPOINTS, HEALTH_PATH, HEALTH_PORT, HEALTH_PROTOCOL, HOST, MANAGED,
-        PROTECT, SHARED_WITH, SOURCE_HOST, STANDBY, TLS, TTL, WEIGHT,
+        PROTECT, SHARED_WITH, SOURCE_HOST, STANDBY, TLS, TTL, WEIGHT, ZONE,
     },
-    route_kind::{Refusal, RouteKind, backends, steering, traffic},
+    route_kind::{Refusal, RouteKind, backends, naming, steering, traffic},
     sameness::{Outside, Place},
     scope::{Coverage, Scope},
 };
@@ -48,7 +48,7 @@ pub(crate) fn read<K: RouteKind>(
         return Ok(Intent::Ignore);
     }
     let typed = |key: &str| route.typed(key);
-    let (managed, chosen) = (typed(MANAGED), typed(HOST));
+    let managed = typed(MANAGED);
 
     // An opt-out works whatever else is wrong with the route.
     if managed.as_deref() == Some("false") {
@@ -82,9 +82,7 @@ pub(crate) fn read<K: RouteKind>(
     if managed.as_ref().is_some_and(|value| value != "true") {
         return Err(Refusal::annotation(route, MANAGED, "use \"true\" or \"false\""));
     }
-    if let Some(label) = &chosen {
-        scope.chosen_host(label).map_err(|error| Refusal::annotation(route, HOST, error))?;
-    }
+    let chosen = naming::chosen(scope, route)?;
     let tls = typed(TLS);
     if tls.as_ref().is_some_and(|value| value != "external") {
         return Err(Refusal::annotation(route, TLS, "use \"external\", or remove it to get a certificate"));
@@ -93,7 +91,7 @@ pub(crate) fn read<K: RouteKind>(
         return Err(Refusal::annotation(route, PROTECT, "use \"true\" or \"false\""));
     }
     traffic::health_check(route)?;
-    traffic::custom_hosts(&scope.zone, route)?;
+    traffic::custom_hosts(scope, route)?;
     traffic::shared_with(route)?;
     backends::mode(route)?;
     steering::check(route)?;
@@ -109,7 +107,7 @@ pub(crate) fn read<K: RouteKind>(
 }
 
 fn unknown_annotations(route: &impl RouteKind) -> impl Iterator<Item = String> {
-    const KNOWN: [&str; 15] = [
+    const KNOWN: [&str; 16] = [
         ADDED,
         CUSTOM_HOSTS,
         HEALTH_ENDPOINTS,
@@ -125,6 +123,7 @@ fn unknown_annotations(route: &impl RouteKind) -> impl Iterator<Item = String> {
         TLS,
         TTL,
         WEIGHT,
+        ZONE,
     ];
     let ours = route.annotations().keys().filter(|key| key.starts_with("fleetgate.dev/"));
     ours.filter(|key| !KNOWN.contains(&key.as_str()))

@@ -8,9 +8,10 @@ pub mod companion;
 pub mod held;
 pub(crate) mod intent;
 mod mutation;
+pub mod naming;
 pub(crate) mod patch;
 pub mod steering;
-pub(crate) mod traffic;
+pub mod traffic;
 
 use std::{collections::BTreeSet, fmt::Debug};
 
@@ -20,9 +21,9 @@ use serde::de::DeserializeOwned;
 use self::companion::{Companion, Found};
 pub use self::mutation::{Claim, Mutation, Refusal};
 use crate::{
-    annotation::{COMPONENT, HOST, MANAGED_HOSTS},
+    annotation::{COMPONENT, MANAGED_HOSTS},
     gateway::attachment::Attachment,
-    host_naming::{Host, Zone},
+    host_naming::Host,
     kubernetes::{client, watch},
     route::{HealthCheck, MAX_ADDRESSES},
     route_type::RouteType,
@@ -103,6 +104,11 @@ pub trait RouteKind: Resource + Clone + DeserializeOwned + Debug + Send + Sync +
         None
     }
 
+    /// The class by which a ManagedZone takes the route's derived host.
+    fn zone_class<'a>(&'a self, _scope: &'a Scope) -> Option<&'a str> {
+        self.class()
+    }
+
     /// Whether the route itself holds TLS settings, which a missing Secret could spoil.
     fn has_tls(&self) -> bool {
         false
@@ -119,7 +125,7 @@ pub trait RouteKind: Resource + Clone + DeserializeOwned + Debug + Send + Sync +
     }
 
     /// The companion that some controllers would need to serve `host` with fleetgate's key.
-    fn companion(&self, _zone: &Zone, _host: &Host) -> Option<Companion> {
+    fn companion(&self, _scope: &Scope, _host: &Host) -> Option<Companion> {
         None
     }
 
@@ -140,13 +146,15 @@ pub trait RouteKind: Resource + Clone + DeserializeOwned + Debug + Send + Sync +
 
     /// The host that a route already serves. It keeps that even if an invalid annotation got past the webhook.
     fn current_claim(&self, scope: &Scope) -> Option<Claim> {
-        let host = self.current_host(&scope.zone)?;
+        let host = self.current_host(scope)?;
         let namespace = self.namespace()?;
         let gives_host = |chosen: &Option<String>| {
-            scope.host(self.route_type(), &namespace, &self.name_any(), chosen.as_deref()).as_ref()
-                == Ok(&host)
+            let given = scope.host(self.route_type(), &namespace, &self.name_any(), chosen.as_deref());
+            // A derived host may be in any zone.
+            given.is_ok_and(|it| it == host || (chosen.is_none() && it.label() == host.label()))
         };
-        let chosen = [None, self.typed(HOST), Some(host.label().into())].into_iter().find(gives_host)?;
+        let annotated = naming::chosen(scope, self).ok().flatten();
+        let chosen = [None, annotated, Some(scope.choice_of(&host))].into_iter().find(gives_host)?;
         Some(Claim { chosen, certificate: self.uses_secret(host.as_str()), host })
     }
 
@@ -178,14 +186,14 @@ pub trait RouteKind: Resource + Clone + DeserializeOwned + Debug + Send + Sync +
         listed.split(',').map(str::trim).filter(|host| !host.is_empty())
     }
 
-    /// Whether the route is annotated with a host in the zone, and has an address to serve it at.
-    fn is_serving(&self, zone: &Zone) -> bool {
-        self.managed_hosts().any(|host| zone.contains(host)) && !self.addresses().is_empty()
+    /// Whether the route is annotated with a host in a zone, and has an address to serve it at.
+    fn is_serving(&self, scope: &Scope) -> bool {
+        self.managed_hosts().any(|host| scope.zone_of(host).is_some()) && !self.addresses().is_empty()
     }
 
-    /// The host in the zone that the route is annotated with and has a rule for.
-    fn current_host(&self, zone: &Zone) -> Option<Host> {
-        self.managed_hosts().filter(|name| self.has_rule_for(name)).find_map(|name| zone.host(name))
+    /// The host in a zone that the route is annotated with and has a rule for.
+    fn current_host(&self, scope: &Scope) -> Option<Host> {
+        self.managed_hosts().filter(|name| self.has_rule_for(name)).find_map(|name| scope.host_named(name))
     }
 }
 

@@ -30,7 +30,7 @@ impl Refusal {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
     pub host: Host,
-    /// The DNS label that the route chose, or `None` for a derived host.
+    /// The label in the default zone or the full name that the route chose, or `None` for a derived host.
     pub chosen: Option<String>,
     /// Whether the host needs fleetgate's certificate. False if TLS terminates elsewhere or the user brings a Secret.
     pub certificate: bool,

@@ -7,6 +7,7 @@ use crate::{
     annotation::{CUSTOM_HOSTS, HEALTH_PATH, HEALTH_PORT, HEALTH_PROTOCOL, SHARED_WITH, TLS},
     host_naming::{Zone, is_label},
     route::{HealthCheck, MAX_CUSTOM_HOSTS, MAX_SHARED_WITH},
+    scope::Scope,
 };
 
 /// Parses the health annotations. Returns `None` if they amount to the default check.
@@ -44,12 +45,16 @@ pub(crate) fn health_check(route: &impl RouteKind) -> Result<Option<HealthCheck>
     Ok((check != HealthCheck::default()).then_some(check))
 }
 
-pub(crate) fn custom_hosts(zone: &Zone, route: &impl RouteKind) -> Result<Vec<String>, Refusal> {
+pub(crate) fn custom_hosts(scope: &Scope, route: &impl RouteKind) -> Result<Vec<String>, Refusal> {
     let refuse = |remedy: String| Refusal::annotation(route, CUSTOM_HOSTS, remedy);
-    let names: Option<BTreeSet<String>> =
-        items(route, CUSTOM_HOSTS).map(|name| zone.custom_host(name)).collect();
+    let names: Option<BTreeSet<String>> = items(route, CUSTOM_HOSTS)
+        .map(|name| scope.zone.custom_host(name).filter(|it| scope.reserved_zone_of(it).is_none()))
+        .collect();
     let names = names.ok_or_else(|| {
-        refuse(format!("list domain names outside {zone}, with commas and without wildcards"))
+        let reserved =
+            scope.domains().filter_map(|zone| scope.reserved_zone_of(zone.as_str())).map(Zone::as_str);
+        let zones = Vec::from_iter(reserved).join(" and ");
+        refuse(format!("list domain names outside {zones}, with commas and without wildcards"))
     })?;
     if names.len() > MAX_CUSTOM_HOSTS {
         return Err(refuse(format!("list at most {MAX_CUSTOM_HOSTS} names")));
@@ -57,7 +62,7 @@ pub(crate) fn custom_hosts(zone: &Zone, route: &impl RouteKind) -> Result<Vec<St
     Ok(names.into_iter().collect())
 }
 
-pub(crate) fn shared_with(route: &impl RouteKind) -> Result<Vec<String>, Refusal> {
+pub fn shared_with(route: &impl RouteKind) -> Result<Vec<String>, Refusal> {
     let namespaces: BTreeSet<String> = items(route, SHARED_WITH).map(str::to_ascii_lowercase).collect();
     if namespaces.len() > MAX_SHARED_WITH || !namespaces.iter().all(|namespace| is_label(namespace)) {
         let remedy = format!("list at most {MAX_SHARED_WITH} namespaces, with commas and without wildcards");

@@ -1,6 +1,7 @@
 //! Compares a cluster's cached state with the desired state, and returns a report and actions. It does no I/O.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
@@ -88,22 +89,25 @@ impl Diff<'_> {
 
         let rules =
             Rules::of(self.cluster.all_routes(), self.cluster.gateways.tenants(&self.assignment.scope));
-        let mut needed: HashSet<&str> = HashSet::new();
+        let mut needed: HashSet<Cow<'_, str>> = HashSet::new();
         for observed in self.read_routes() {
             if let Some((reason, message)) = &observed.complaint {
                 findings.actions.push(warning(observed, reason, message.clone()));
             }
             let waits = observed.new_in_class.as_ref().is_some_and(|class| unknown_clouds.contains(class));
+            let moved = observed
+                .wanted
+                .as_ref()
+                .and_then(|it| it.in_granted_zone(&self.assignment.scope, self.desired));
             let ready = !waits
-                && observed
-                    .wanted
-                    .as_ref()
+                && (moved.as_ref().or(observed.wanted.as_ref()))
                     .is_none_or(|wanted| self.check_host(observed, wanted, &rules, &mut findings));
             for other in &observed.others {
                 self.check_host(observed, other, &rules, &mut findings);
             }
             let keyed = observed.managed().filter(|managed| managed.claim.certificate);
-            needed.extend(keyed.map(|managed| managed.placement.as_str()));
+            needed.extend(keyed.map(|managed| Cow::from(&managed.placement)));
+            needed.extend(moved.map(|managed| managed.placement.into()));
             if observed.stale && ready && can_adopt {
                 let (kind, path) = (observed.kind, observed.path());
                 let error = self.errors.get(&Subject::Route(kind, path.clone()));

@@ -8,9 +8,11 @@ use crate::{
     host_naming::Host,
     kubernetes::{client, table::Row},
     ownership::Component,
-    protocol::placement,
+    protocol::{Desired, placement},
     route::{HealthCheck, KeyState, Route},
-    route_kind::{Claim, Refusal, RouteKind, backends::Backends, companion, held, intent, steering, traffic},
+    route_kind::{
+        Claim, Refusal, RouteKind, backends::Backends, companion, held, intent, naming, steering, traffic,
+    },
     route_type::RouteType,
     scope::{Coverage, NO_CLASS, Scope},
 };
@@ -84,7 +86,7 @@ impl ObservedRoute {
             wanted.route.uid.push_str(NEXT_SUFFIX);
             others.push(Managed::new(scope, object, former));
         }
-        let is_new = kind.is_ingress() && stale && object.current_host(&scope.zone).is_none();
+        let is_new = kind.is_ingress() && stale && object.current_host(scope).is_none();
         let new_in_class = is_new.then(|| object.class().unwrap_or(NO_CLASS).into());
         let seen = client::identity(object.meta());
         let rule_hosts: Vec<String> = object.rule_hosts().map(Into::into).collect();
@@ -133,14 +135,33 @@ impl ObservedRoute {
 impl Managed {
     fn new(scope: &Scope, object: &impl RouteKind, claim: Claim) -> Self {
         let route = route(scope, object, &claim);
-        let companion = claim
-            .certificate
-            .then(|| object.companion(&scope.zone, &claim.host))
-            .flatten()
-            .map(|it| it.wanted);
+        let companion =
+            claim.certificate.then(|| object.companion(scope, &claim.host)).flatten().map(|it| it.wanted);
         let backends = Backends::of(object, claim.host.as_str());
         let share = Some(Share::of(scope, object, &claim));
         Self { placement: placement(&route.namespace, &claim.host), route, backends, claim, companion, share }
+    }
+
+    /// The same host in the zone where the hub has it, if that is not where a new one would go.
+    pub(super) fn in_granted_zone(&self, scope: &Scope, desired: &Desired) -> Option<Self> {
+        if !self.route.zone_is_open || desired.grants.contains_key(&self.placement) {
+            return None;
+        }
+        scope.domains().find_map(|zone| {
+            let host = zone.adopt(&self.claim.host);
+            let placement = placement(&self.route.namespace, &host);
+            desired.grants.contains_key(&placement).then(|| Self {
+                claim: Claim { host, ..self.claim.clone() },
+                placement,
+                route: Route {
+                    zone: Some(zone.clone()).filter(|it| *it != scope.zone),
+                    ..self.route.clone()
+                },
+                backends: self.backends.clone(),
+                companion: None,
+                share: None,
+            })
+        })
     }
 
     /// The `namespace/name` of the companion that the route may need.
@@ -149,7 +170,7 @@ impl Managed {
     }
 }
 
-/// The route's rules for other names in the zone that a namespace could choose as its host. They are reported so that
+/// The route's rules for other names in a zone that a namespace could choose as its host. They are reported so that
 /// such a name is not given to another namespace, whose certificate the controller would then use for these rules.
 fn mentions(scope: &Scope, object: &impl RouteKind, claimed: &[&str]) -> Vec<Managed> {
     if matches!(scope.coverage, Coverage::HubIngress { .. }) {
@@ -159,11 +180,10 @@ fn mentions(scope: &Scope, object: &impl RouteKind, claimed: &[&str]) -> Vec<Man
     let ruled = object
         .names()
         .into_iter()
-        .filter(|name| scope.zone.contains(name) && !claimed.contains(name) && object.has_rule_for(name));
-    let choosable =
-        ruled.filter_map(|name| scope.zone.host(name)).filter(|host| scope.chosen_host(host.label()).is_ok());
+        .filter(|name| name.contains('.') && !claimed.contains(name) && object.has_rule_for(name));
+    let choosable = ruled.filter_map(|name| scope.chosen_host(name).ok());
     let mention = |(number, host): (usize, Host)| {
-        let chosen = Some(host.label().to_owned());
+        let chosen = Some(scope.choice_of(&host));
         let route = Route {
             kind: object.route_type(),
             namespace: namespace.clone(),
@@ -194,6 +214,8 @@ fn route(scope: &Scope, object: &impl RouteKind, claim: &Claim) -> Route {
         name: object.name_any(),
         uid: object.uid().unwrap_or_default(),
         chosen: claim.chosen.clone(),
+        zone: scope.zone_of(host).filter(|zone| claim.chosen.is_none() && **zone != scope.zone).cloned(),
+        zone_is_open: object.route_type() != RouteType::Service && naming::is_zone_open(scope, object),
         isolated: scope.sameness.place(&object.namespace().unwrap_or_default()).is_isolated(),
         namespace_terminating: false,
         live: object.is_live(scope, claim),
@@ -214,7 +236,7 @@ fn route(scope: &Scope, object: &impl RouteKind, claim: &Claim) -> Route {
         unattached: None,
         awaits_status: false,
         generation: object.meta().generation,
-        custom_hosts: traffic::custom_hosts(&scope.zone, object).unwrap_or_default(),
+        custom_hosts: traffic::custom_hosts(scope, object).unwrap_or_default(),
         shared_with: traffic::shared_with(object).unwrap_or_default(),
         foreign_rules: Vec::new(),
         always_contested: false,

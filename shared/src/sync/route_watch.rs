@@ -104,6 +104,8 @@ pub(super) fn only_routes_differ(former: &Assignment, next: &Assignment) -> bool
     let covers_workloads = |scope: &Scope| matches!(scope.coverage, Coverage::Workloads { .. });
     (&former.hub, &former.hub_marker, &was.instance, &was.zone, &was.sameness.cluster)
         == (&next.hub, &next.hub_marker, &is.instance, &is.zone, &is.sameness.cluster)
+        // The admission policy names them.
+        && was.domains().eq(is.domains())
         && (was.coverage == is.coverage || (covers_workloads(was) && covers_workloads(is)))
 }
 
@@ -142,6 +144,8 @@ mod tests {
             cloud_classes: Default::default(),
             gateways: Default::default(),
             gateway_namespaces: Vec::new(),
+            zones: Vec::new(),
+            recorded_zone: None,
         }
     }
 

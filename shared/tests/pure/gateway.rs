@@ -8,8 +8,11 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use super::*;
 
 fn under(mode: Mode) -> Scope {
-    let opt_in = OptIn { listeners: mode, passes_tls_through: false };
-    Scope { gateways: ["infra/shared", "infra/second"].map(|it| (it.into(), opt_in)).into(), ..everywhere() }
+    let opt_in = OptIn { listeners: mode, class: None, passes_tls_through: false };
+    Scope {
+        gateways: ["infra/shared", "infra/second"].map(|it| (it.into(), opt_in.clone())).into(),
+        ..everywhere()
+    }
 }
 
 fn route(kind: &str, hostnames: &[&str]) -> Value {

@@ -25,6 +25,8 @@ fn scope(instance: &str, zone: &str, namespaces: &[&str]) -> Scope {
         cloud_classes: Default::default(),
         gateways: Default::default(),
         gateway_namespaces: Vec::new(),
+        zones: Vec::new(),
+        recorded_zone: None,
         name_servers: vec![format!("ns.{zone}")],
         sameness: Default::default(),
         coverage: Coverage::Workloads {

@@ -15,6 +15,7 @@ use crate::{
 
 pub const FOREIGN_RULE: &str = "ForeignRule";
 pub const TLS_NOT_SERVED: &str = "TlsNotServed";
+pub const NOT_GIVEN: &str = "NameNotGiven";
 pub const NOT_ATTACHED: &str = "NotAttached";
 pub const SPLIT_HOST: &str = "SplitHost";
 
@@ -27,6 +28,8 @@ pub enum Flaw {
     SplitHost(String),
     /// No listener of a Gateway serves any of the cluster's routes. Holds the cause and the remedy.
     NotAttached(String),
+    /// The name is in a shared zone, and not known to be free. Holds the cause and the remedy.
+    NotGiven(String),
 }
 
 impl Flaw {
@@ -36,6 +39,7 @@ impl Flaw {
             Self::TlsNotServed(_) => TLS_NOT_SERVED,
             Self::SplitHost(_) => SPLIT_HOST,
             Self::NotAttached(_) => NOT_ATTACHED,
+            Self::NotGiven(_) => NOT_GIVEN,
         }
     }
 }
@@ -44,7 +48,10 @@ impl fmt::Display for Flaw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ForeignRule(rule) => rule.fmt(f),
-            Self::TlsNotServed(cause) | Self::SplitHost(cause) | Self::NotAttached(cause) => cause.fmt(f),
+            Self::TlsNotServed(cause)
+            | Self::SplitHost(cause)
+            | Self::NotAttached(cause)
+            | Self::NotGiven(cause) => cause.fmt(f),
         }
     }
 }

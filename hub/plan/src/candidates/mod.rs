@@ -24,6 +24,7 @@ use crate::{
     custom,
     ownership::{Owned, place},
     protection::Service,
+    shared_zone,
 };
 
 pub(crate) struct Selection<'a> {
@@ -39,7 +40,12 @@ pub(crate) fn select<'a>(facts: &Facts<'_>, owned: &Owned<'a>, plan: &mut Plan) 
         Selection { candidates: recall(facts), excluded: BTreeMap::new(), serving: Vec::new() };
     flaw::recall_last_resorts(facts, owned, plan);
     let mut keyless = Vec::new();
+    let not_given = shared_zone::obstacle(facts, plan);
     for (&cluster, routes) in owned {
+        if let Some((cause, _)) = &not_given {
+            selection.excluded.insert(cluster.into(), Standing::Flawed(flaw::Flaw::NotGiven(cause.clone())));
+            continue;
+        }
         let routes = &flaw::attached(routes);
         let flaw = flaw::note(facts, cluster, routes, plan);
         if flaw.is_some() {

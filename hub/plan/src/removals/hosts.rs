@@ -77,9 +77,11 @@ impl Review<'_> {
     /// Whether some cluster would still serve the host after every removal that the next ledger knows of.
     pub(super) fn survives(&self, host: &HostUse) -> bool {
         let keepers = self.next.hold.as_ref().and_then(|hold| hold.hosts.get(&host.mark));
-        host.serving().any(|cluster| {
-            !self.next.is_departing(cluster) && keepers.is_none_or(|keepers| !keepers.contains_key(cluster))
-        })
+        !self.is_losing_zone(host)
+            && host.serving().any(|cluster| {
+                !self.next.is_departing(cluster)
+                    && keepers.is_none_or(|keepers| !keepers.contains_key(cluster))
+            })
     }
 
     /// Whether those removals and the last hour's together darken more hosts than the limit. A host that has come back

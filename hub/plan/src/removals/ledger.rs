@@ -9,13 +9,14 @@ use jiff::Timestamp;
 use kube_core::ResourceExt;
 use model::{
     api::{SamenessPolicy, SamenessPolicySpec, WorkloadCluster, WorkloadClusterSpec},
+    host_naming::Zone,
     ownership::HUB_LABEL,
     sameness::{Place, Rule, Sameness, host_mark},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Flags, GRACE};
+use super::{Flags, GRACE, zones::ZoneEntry};
 use crate::{
     HUB, after,
     sameness::{self, SECRET_LABELS_ANNOTATION, SECRET_NAMESPACE_LABEL, operators_labels},
@@ -34,6 +35,8 @@ const REMEMBERED: Duration = Duration::from_secs(30 * 24 * 3600);
 pub struct Ledger {
     pub flags: Flags,
     pub waiting: Vec<Wait>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub zones: BTreeMap<Zone, ZoneEntry>,
     /// A narrower flag was confirmed, and the clusters that it hides have yet to be found.
     pub(super) hides_clusters: bool,
     pub(super) policies: BTreeMap<String, Policy>,
@@ -56,7 +59,7 @@ pub struct Ledger {
 pub struct Wait {
     pub id: String,
     pub cause: Cause,
-    /// The name of the cluster, the deleted policy or the flag. The hosts that policies would darken share one wait,
+    /// The name of the cluster, the deleted policy or zone, or the flag. The hosts that policies would darken share one wait,
     /// which has none.
     pub subject: String,
     /// What has happened, and what would follow.
@@ -78,10 +81,11 @@ pub enum Cause {
     Policy,
     DeletedPolicy,
     Flag,
+    Zone,
 }
 
 impl Cause {
-    pub const ALL: [Self; 4] = [Self::Secret, Self::Policy, Self::DeletedPolicy, Self::Flag];
+    pub const ALL: [Self; 5] = [Self::Secret, Self::Policy, Self::DeletedPolicy, Self::Flag, Self::Zone];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -89,6 +93,7 @@ impl Cause {
             Self::Policy => "policy",
             Self::DeletedPolicy => "deleted_policy",
             Self::Flag => "flag",
+            Self::Zone => "zone",
         }
     }
 
@@ -99,6 +104,7 @@ impl Cause {
             Self::Policy => "correct the policy or the clusters' labels",
             Self::DeletedPolicy => "apply the policy again",
             Self::Flag => "start the hub with the former value",
+            Self::Zone => "apply the ManagedZone again, as it was",
         }
     }
 }
@@ -346,6 +352,7 @@ impl Ledger {
     /// When a grace period ends, and so a decision is due although nothing else has changed.
     pub fn next_decision(&self, now: Timestamp) -> Option<Timestamp> {
         let deletions = self.policies.values().filter_map(|policy| policy.deleted_at);
+        let deletions = deletions.chain(self.zones.values().filter_map(|zone| zone.deleted_at));
         let starts = self.departures.values().map(|departure| departure.since).chain(deletions);
         let starts = starts.chain(self.hold.iter().map(|hold| hold.changed_at));
         starts.map(|start| after(start, GRACE)).filter(|end| *end > now).min()

@@ -14,6 +14,7 @@ mod policies;
 mod selector;
 #[cfg(test)]
 mod tests;
+pub mod zones;
 
 use std::{
     cell::OnceCell,
@@ -25,7 +26,7 @@ use std::{
 use jiff::Timestamp;
 use kube_core::ResourceExt;
 use model::{
-    api::{SamenessPolicy, WorkloadCluster},
+    api::{ManagedZone, SamenessPolicy, WorkloadCluster},
     digest,
 };
 use serde::{Deserialize, Serialize};
@@ -48,6 +49,10 @@ pub struct Situation<'a> {
     pub limit: usize,
     pub clusters: &'a BTreeMap<String, Arc<WorkloadCluster>>,
     pub policies: &'a [Arc<SamenessPolicy>],
+    /// `None` while they cannot be listed, which removes none.
+    pub zones: Option<&'a [Arc<ManagedZone>]>,
+    /// The zones in force now, and what is left of each.
+    pub zone_use: &'a dyn zones::ZoneUse,
     /// The names of the RouteSlices that exist.
     pub slices: &'a BTreeSet<String>,
     pub secrets: &'a Secrets,
@@ -109,6 +114,7 @@ pub fn review(stored: &Ledger, seen: &Situation<'_>) -> Option<Ledger> {
     let next = Ledger { waiting: Vec::new(), ..stored.clone() };
     let mut review = Review { seen, stored, next, hosts: &OnceCell::new() };
     review.flags();
+    review.zones();
     review.note_departures();
     review.policies();
     review.decide_departures();

@@ -17,6 +17,8 @@ fn scope(outside: Option<Outside>) -> Scope {
         cloud_classes: Default::default(),
         gateways: Default::default(),
         gateway_namespaces: Vec::new(),
+        zones: Vec::new(),
+        recorded_zone: None,
         name_servers: Vec::new(),
         coverage: Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() },
         sameness: Sameness {

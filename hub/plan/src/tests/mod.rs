@@ -103,12 +103,12 @@ impl World {
             host: &named("shop"),
             certificate: None,
             issued_names: &self.issued_names,
-            zone: &ManagedZone {
-                domain: "apps.test".parse().unwrap(),
-                ttl: 10,
-                issuer: if self.needs_delegation { Choice::Acme } else { Choice::Builtin },
-                has_provider: false,
-            },
+            zone: &ServedZone::new(
+                "apps.test".parse().unwrap(),
+                10,
+                if self.needs_delegation { Choice::Acme } else { Choice::Builtin },
+                false,
+            ),
             fleet: self,
             retention: Duration::from_secs(600),
             now: at(second),

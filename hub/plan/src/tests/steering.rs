@@ -45,6 +45,8 @@ fn a_drain_is_about_the_hosts_that_the_cluster_serves_whatever_their_records_say
         cloud_classes: Default::default(),
         gateways: Default::default(),
         gateway_namespaces: Vec::new(),
+        zones: Vec::new(),
+        recorded_zone: None,
         name_servers: Vec::new(),
         coverage: Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() },
         sameness: Default::default(),

@@ -56,7 +56,8 @@ fn check_report(zone: &Zone, report: &Report) -> Result<(), BadReport> {
     let mut uids = HashSet::new();
     let mut is_route = |route: &Route| {
         is_label(&route.namespace)
-            && route.chosen.as_deref().is_none_or(is_label)
+            && route.chosen.iter().all(|chosen| is_plain(chosen, b"-."))
+            && route.zone.iter().all(|zone| is_plain(zone.as_str(), b"-."))
             && is_plain(&route.name, b"-.")
             && is_plain(&route.uid, b"-")
             && uids.insert(route.uid.clone())
@@ -103,10 +104,12 @@ fn check_report(zone: &Zone, report: &Report) -> Result<(), BadReport> {
         .chain(&report.features_off);
     if names.into_iter().any(|name| !is_plain(name, b"-."))
         || report.cloud_classes.iter().any(|classes| classes.len() > MAX_CLOUD_CLASSES)
-        || report
-            .gateways
-            .iter()
-            .any(|all| all.len() > MAX_GATEWAYS || !all.keys().all(|it| is_plain(it, b"-./")))
+        || report.gateways.iter().any(|all| {
+            all.len() > MAX_GATEWAYS
+                || !all.iter().all(|(path, it)| {
+                    is_plain(path, b"-./") && !it.class.iter().any(|class| class.len() > MAX_NAME)
+                })
+        })
         || report.features_off.len() > MAX_FEATURES
         || messages.any(|message| is_too_long(message))
     {

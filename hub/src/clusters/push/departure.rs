@@ -4,6 +4,7 @@ use std::{convert::Infallible, time::Duration};
 
 use fleetgate_shared::{
     api::{WorkloadCluster, WorkloadClusterStatus},
+    protocol::Assignment,
     scheduling::Backoff,
     sync::{self, Progress},
 };
@@ -44,7 +45,9 @@ impl Contact {
             if sync::identify(&self.client).await? != self.uid {
                 return Err(sync::Failure::Replaced);
             }
-            sync::clean_up(&self.client, &pusher.assignment, pushed, progress).await
+            let assignment =
+                Assignment { scope: pusher.index.zones().scope.clone(), ..pusher.assignment.clone() };
+            sync::clean_up(&self.client, &assignment, pushed, progress).await
         };
         progress.persist(attempt).await.map_err(|failure| failure.to_string())
     }

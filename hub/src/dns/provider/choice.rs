@@ -9,7 +9,7 @@ use fleetgate_shared::{
 };
 use hickory_proto::rr::TSigner;
 use k8s_openapi::ByteString;
-use plan::{answer::losses::Routing, zone::ManagedZone};
+use plan::{answer::losses::Routing, zone::ServedZone};
 use tracing::Instrument;
 
 #[cfg(feature = "aws")]
@@ -52,7 +52,7 @@ pub(crate) struct Term {
     pub(crate) writer: Writer,
     /// Must be synced already, or every host would look deleted.
     pub(crate) index: Arc<Index>,
-    pub(crate) zone: Arc<ManagedZone>,
+    pub(crate) zone: Arc<ServedZone>,
     /// 0 until the hub is restored from a backup, which raises it.
     pub(crate) epoch: u64,
     pub(crate) repair_every: Duration,

@@ -252,7 +252,7 @@ mod tests {
         api::DNSRecordSpec,
         kubernetes::table::{Change, Row},
     };
-    use plan::{issuer::Choice, zone::ManagedZone};
+    use plan::{issuer::Choice, zone::ServedZone};
     use tokio::sync::Semaphore;
 
     use super::*;
@@ -267,14 +267,15 @@ mod tests {
                 cloud_classes: Default::default(),
                 gateways: Default::default(),
                 gateway_namespaces: Vec::new(),
+                zones: Vec::new(),
+                recorded_zone: None,
                 name_servers: Vec::new(),
                 coverage: Coverage::HubIngress { namespace: "hub".into() },
                 sameness: Default::default(),
             },
             Metrics::new().unwrap(),
         );
-        let zone =
-            ManagedZone { domain: scope.zone.clone(), ttl: 10, issuer: Choice::Builtin, has_provider: false };
+        let zone = ServedZone::new(scope.zone.clone(), 10, Choice::Builtin, false);
         let index = Arc::new(Index::new(scope.clone(), zone.into(), Duration::ZERO, metrics.plan_duration));
         let records = (0..10_000).map(|number| {
             let spec =

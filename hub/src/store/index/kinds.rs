@@ -62,7 +62,7 @@ impl Indexed for RouteSlice {
 
     fn absorb(index: &Index, state: &mut State, mut change: Change<Arc<Self>>) -> Touched {
         for slice in change.values_mut() {
-            if let Some(carried) = plan::slices::carried_into(index.zone(), slice) {
+            if let Some(carried) = plan::slices::carried_into(&index.zones().default.domain, slice) {
                 *slice = Arc::new(carried);
             }
         }
@@ -82,12 +82,12 @@ impl Indexed for RouteSlice {
                 }
             }
             for (cluster, route) in only_in(former.as_deref(), current.as_deref()) {
-                let Some(host) = index.scope.host_of(cluster, route) else { continue };
+                let Some(host) = index.host_of(cluster, route) else { continue };
                 state.remove_route(&host, cluster, route);
                 touched.hosts.insert(host);
             }
             for (cluster, route) in only_in(current.as_deref(), former.as_deref()) {
-                let Some(host) = index.scope.host_of(cluster, route) else { continue };
+                let Some(host) = index.host_of(cluster, route) else { continue };
                 state.routes.entry(host.clone()).or_default().push((cluster.into(), route.clone()));
                 touched.hosts.insert(host);
             }
@@ -198,7 +198,7 @@ impl Indexed for WorkloadCluster {
             }
             let routes =
                 state.slices.with_prefix(plan::slices::prefix(&name)).flat_map(|slice| &slice.spec.routes);
-            touched.hosts.extend(routes.filter_map(|route| index.scope.host_of(&name, route)));
+            touched.hosts.extend(routes.filter_map(|route| index.host_of(&name, route)));
             touched.hosts.extend(state.silent_hosts(&name));
             if former.is_some() {
                 let held = state.keys.iter().filter(|(_, key)| key.holders.has_name(&name));

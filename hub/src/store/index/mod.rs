@@ -15,13 +15,14 @@ mod silence;
 mod state;
 #[cfg(test)]
 mod tests;
+mod zones;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use dashmap::DashMap;
 use fleetgate_shared::{
     api::{Certificate, DNSRecord, FleetWebhook, RouteSlice, SamenessPolicy, WorkloadCluster},
-    host_naming::{Host, Zone},
+    host_naming::Host,
     protocol::Assignment,
     route::KeyState,
     scheduling::WorkQueue,
@@ -35,7 +36,7 @@ use plan::{
     answer::health::{Health, Target},
     certificate::{SourceKey, is_stale},
     holders::KeyReview,
-    zone::ManagedZone,
+    zone::{ServedZone, Zones},
 };
 use prometheus::Histogram;
 use tokio::sync::watch;
@@ -45,8 +46,8 @@ use self::{freshness::Freshness, recovery::Recovery, state::State};
 use super::{source, subscriptions::Subscriptions};
 
 pub(crate) struct Index {
-    scope: Scope,
-    zone: Arc<ManagedZone>,
+    /// Changed only under the write lock of `state`, and readable without that.
+    zones: watch::Sender<Arc<Zones>>,
     retention: Duration,
     plan_duration: Histogram,
     state: RwLock<State>,
@@ -62,7 +63,7 @@ pub(crate) struct Index {
 
 /// All that is known of one host.
 pub(crate) struct HostView {
-    pub(crate) zone: Arc<ManagedZone>,
+    pub(crate) zone: Arc<ServedZone>,
     pub(crate) plan: Arc<Plan>,
     pub(crate) record: Option<Arc<DNSRecord>>,
     pub(crate) certificate: Option<Arc<Certificate>>,
@@ -76,13 +77,12 @@ pub(crate) struct HostView {
 impl Index {
     pub(crate) fn new(
         scope: Scope,
-        zone: Arc<ManagedZone>,
+        zone: Arc<ServedZone>,
         retention: Duration,
         plan_duration: Histogram,
     ) -> Self {
         Self {
-            scope,
-            zone,
+            zones: watch::Sender::new(Arc::new(Zones::new(scope, zone, std::iter::empty()))),
             retention,
             plan_duration,
             state: RwLock::default(),
@@ -93,15 +93,6 @@ impl Index {
             freshness: Arc::default(),
             subscriptions: Subscriptions::default(),
         }
-    }
-
-    pub(crate) fn zone(&self) -> &Zone {
-        &self.zone.domain
-    }
-
-    /// `name` as a host, if it can be one of this hub's.
-    pub(crate) fn host_named(&self, name: &str) -> Option<Host> {
-        self.zone.domain.host(name)
     }
 
     /// Whether every kind has been listed once. Until then, a host that is not in the index may still exist.
@@ -127,7 +118,7 @@ impl Index {
     pub(crate) fn host(&self, host: &Host) -> HostView {
         let state = self.state.read();
         HostView {
-            zone: Arc::clone(&self.zone),
+            zone: self.zone_of(host),
             plan: self.plan(host.as_str()).unwrap_or_default(),
             record: state.records.get(host.as_str()).cloned(),
             certificate: state.certificates.get(host.as_str()).cloned(),

@@ -81,7 +81,7 @@ impl Indexed for LedgerMap {
         let Some(ledger) = state.removals.stored.values().find_map(|stored| stored.ledger.clone()) else {
             return Touched::default();
         };
-        let before = Rights::of(state);
+        let (before, moved) = (Rights::of(state), index.follow_ledger(state, &ledger));
         state.removals.policies = ledger.policies().map(Arc::new).collect();
         let is_alike = state.removals.ledger.replace(Arc::clone(&ledger)).is_some_and(|former| {
             former.flags == ledger.flags
@@ -94,6 +94,10 @@ impl Indexed for LedgerMap {
             Touched::from_iter(index.apply_rights(state, &before))
         };
         touched.hosts.extend(state.end_silences());
+        if let Some(Touched { hosts, clusters }) = moved {
+            touched.hosts.extend(hosts);
+            touched.clusters.extend(clusters);
+        }
         touched
     }
 }

@@ -74,7 +74,8 @@ impl Index {
             state.removals.wanted.remove(name);
             return;
         };
-        let mut scope = delivery::scope_in(cluster, &self.scope, state.policies.values().map(Arc::as_ref));
+        let mut scope =
+            delivery::scope_in(cluster, &self.zones().scope, state.policies.values().map(Arc::as_ref));
         let flags = state.flags_in_force();
         state.removals.put_in_force(cluster, flags.as_ref(), &mut scope);
         let assignment =
@@ -98,13 +99,14 @@ impl Index {
         let (now, routes) = (Timestamp::now(), state.routes.get(host).into_iter().flatten());
         let (record, key) =
             (state.records.get(host.as_str()).cloned(), state.keys.get(&source::name(host)).cloned());
+        let zone = self.zone_of(host);
         let plan = Arc::new(plan::host(&Facts {
             routes: routes.map(|(cluster, route)| (cluster.as_str(), route)).collect(),
             record: record.as_deref(),
             host,
             certificate: state.certificates.get(host.as_str()).map(Arc::as_ref),
             issued_names: key.as_ref().and_then(|key| key.leaf.as_ref()).map_or(&[], |leaf| &leaf.names),
-            zone: &self.zone,
+            zone: &zone,
             fleet: &*state,
             retention: self.retention,
             now,
@@ -112,7 +114,7 @@ impl Index {
         let former = self.store_plan(state, host, &plan);
 
         let grants = Grants::new(host, &plan, record.as_deref(), key.as_deref(), now)
-            .through_provider(self.zone.has_provider);
+            .through_provider(zone.has_provider);
         let gone = former.requests.keys().filter(|asker| !plan.requests.contains_key(asker));
         for asker in gone.chain(plan.requests.keys()) {
             self.subscriptions.send_desired_host(asker, host, grants.desired_host(asker, state));

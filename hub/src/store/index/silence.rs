@@ -30,7 +30,7 @@ impl State {
             return false;
         }
         let routes = deleted.spec.routes.iter();
-        let routes = routes.filter_map(|route| Some((index.scope.host_of(cluster, route)?, route.clone())));
+        let routes = routes.filter_map(|route| Some((index.host_of(cluster, route)?, route.clone())));
         let silence = Silence {
             cluster: cluster.clone(),
             routes: routes.collect(),

@@ -6,8 +6,11 @@ use std::{
 };
 
 use fleetgate_shared::{
-    api::{Certificate, DNSRecord, FleetWebhook, NameServer, RouteSlice, SamenessPolicy, WorkloadCluster},
-    host_naming::Host,
+    api::{
+        Certificate, DNSRecord, Finding, FleetWebhook, NameServer, RouteSlice, SamenessPolicy,
+        WorkloadCluster,
+    },
+    host_naming::{Host, Zone},
     kubernetes::table::Table,
     protocol::Assignment,
     route::Route,
@@ -67,6 +70,7 @@ pub(crate) struct State {
     pub(super) proofs: Followed<String, Proof>,
     pub(super) pointers: Followed<String, Pointers>,
     pub(super) publications: HashMap<Host, Publication>,
+    pub(super) zone_findings: HashMap<Zone, BTreeMap<&'static str, Option<Finding>>>,
     pub(super) issue_failures: HashMap<Host, String>,
     /// The hosts with many routes that have changed since they were last planned.
     pub(super) debounced: HashSet<Host>,

@@ -15,7 +15,7 @@ const NAMESPACES: [&str; 3] = ["shop", "shop-eu", "blog"];
 
 pub(super) fn empty_index() -> Index {
     let domain: Zone = "apps.test".parse().unwrap();
-    let zone = ManagedZone { domain: domain.clone(), ttl: 10, issuer: Choice::Builtin, has_provider: false };
+    let zone = ServedZone::new(domain.clone(), 10, Choice::Builtin, false);
     let scope = Scope {
         instance: "fleetgate".into(),
         zone: domain,
@@ -25,6 +25,8 @@ pub(super) fn empty_index() -> Index {
         cloud_classes: BTreeSet::new(),
         gateways: Default::default(),
         gateway_namespaces: Vec::new(),
+        zones: Vec::new(),
+        recorded_zone: None,
     };
     Index::new(scope, Arc::new(zone), Duration::ZERO, Metrics::new().unwrap().plan_duration)
 }

@@ -3,8 +3,8 @@
 use clap::ValueEnum;
 use fleetgate_shared::{
     gateway::GROUP,
-    host_naming::Zone,
     ownership::HubId,
+    scope::Scope,
     trust::HubCas,
     webhook::{Configuration, Kind, MAIN_ENTRY},
 };
@@ -21,7 +21,6 @@ use super::conditions::{
     deletes_a_protected_host, drops_a_live_host, drops_a_live_hostname, introduces_a_host,
     introduces_a_hostname, opts_in,
 };
-use crate::store::hub_cluster::HubCluster;
 
 pub(crate) const INGRESS_PATH: &str = "ingresses";
 pub(crate) const DELETION_PATH: &str = "ingress-deletions";
@@ -67,21 +66,19 @@ pub(crate) struct Template {
     pub(crate) ca_bundle: Option<String>,
     /// The hub's current and retired CAs, which agents read from the configuration's annotations.
     pub(crate) hub_cas: HubCas,
-    pub(crate) zone: Zone,
     pub(crate) failure_policy: FailurePolicy,
 }
 
 impl Template {
-    pub(crate) fn configurations(&self, hub_cluster: &HubCluster, hub: &HubId) -> Vec<Configuration> {
-        let zone = &self.zone;
+    pub(crate) fn configurations(&self, scope: &Scope, hub: &HubId) -> Vec<Configuration> {
         let ingresses = Calls { suffix: "", path: INGRESS_PATH, resources: &[INGRESSES], operations: WRITES };
         let resources = &[ROUTES, LISTENERS, EXPERIMENTAL_LISTENERS];
         let gateway_api = Calls { suffix: ".gateway", path: OTHERS_PATH, resources, operations: WRITES };
         let services = Calls { suffix: "", resources: &[SERVICES], ..gateway_api };
 
-        let mut webhooks = self.for_writes(ingresses, introduces_a_host(zone), drops_a_live_host(zone));
-        let drops = drops_a_live_hostname(zone, &hub_cluster.instance);
-        webhooks.extend(self.for_writes(gateway_api, introduces_a_hostname(zone), drops));
+        let mut webhooks = self.for_writes(ingresses, introduces_a_host(scope), drops_a_live_host(scope));
+        let drops = drops_a_live_hostname(scope);
+        webhooks.extend(self.for_writes(gateway_api, introduces_a_hostname(scope), drops));
         // A Service names no host, so nothing is at stake if the call fails.
         webhooks.push(self.entry("services", services, "Ignore", Some(opts_in("object"))));
         // If a later webhook changes a rule, the hub must be called again to update its copy of that rule.
@@ -98,12 +95,12 @@ impl Template {
             },
         ];
         let protect =
-            deletions.map(|it| self.entry("protect", it, on_failure, Some(deletes_a_protected_host(zone))));
-        let mut for_agents = hub.metadata(&hub_cluster.instance);
+            deletions.map(|it| self.entry("protect", it, on_failure, Some(deletes_a_protected_host(scope))));
+        let mut for_agents = hub.metadata(&scope.instance);
         for_agents.annotations = Some(self.hub_cas.annotations());
         vec![
             Configuration::new(Kind::Mutating, for_agents, webhooks),
-            Configuration::new(Kind::Validating, hub.metadata(&hub_cluster.instance), protect.into()),
+            Configuration::new(Kind::Validating, hub.metadata(&scope.instance), protect.into()),
         ]
     }
 

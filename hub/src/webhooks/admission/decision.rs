@@ -1,11 +1,12 @@
 //! What happens to one write of a route.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use fleetgate_shared::{
     host_naming::is_label,
     protocol::Assignment,
-    route_kind::{Claim, Mutation, RouteKind, held, steering},
+    route_kind::{Claim, Mutation, RouteKind, held, naming, steering},
+    route_type::RouteType,
     scope::Scope,
     sync,
 };
@@ -37,7 +38,9 @@ impl Admission {
         let dry_run = request.dry_run.unwrap_or(false);
         // The hub tests the webhook with a dry-run Ingress, which must be mutated whatever the policies say.
         let is_probe = dry_run && route.name_any() == assignment.probe_name();
-        let scope = held::scope_of(if is_probe { &self.scope } else { &assignment.scope }, &route);
+        let scope = if is_probe { &self.scope } else { &assignment.scope };
+        let scope = self.with_recorded_zone(scope, &route, request.old_object.as_ref());
+        let scope = held::scope_of(&scope, &route);
         let closed =
             self.index.cluster(cluster).filter(|_| !is_probe).and_then(|it| plan::closed_to_new_hosts(&it));
         let decided = self.admit(cluster, &scope, &route, request.old_object.as_ref(), dry_run, closed);
@@ -53,6 +56,22 @@ impl Admission {
             Ok(Err(refusal)) => Verdict::Refuse(refusal),
             Err(_) => Verdict::Refuse(NO_ANSWER.into()),
         }
+    }
+
+    /// A derived host that exists keeps its zone, although a manifest that is applied again does not name it.
+    fn with_recorded_zone<'a, K: RouteKind>(
+        &self,
+        scope: &'a Scope,
+        route: &K,
+        old: Option<&K>,
+    ) -> Cow<'a, Scope> {
+        if !naming::is_zone_open(scope, route) || route.route_type() == RouteType::Service {
+            return Cow::Borrowed(scope);
+        }
+        let held = old.and_then(|old| naming::held_zone(scope, old)).cloned();
+        let recorded_zone =
+            held.or_else(|| self.index.recorded_zone(&naming::claim(scope, route).ok()?.host));
+        Cow::Owned(Scope { recorded_zone, ..scope.clone() })
     }
 
     /// A mistyped name would leave the cluster that was meant at its full weight.
@@ -79,7 +98,7 @@ impl Admission {
         // host that is added to it is still checked below.
         let mut mutation = if route.is_terminating() {
             Mutation::unchanged(route, Vec::new())
-        } else if old.is_some_and(|old| old.is_serving(&scope.zone)) && !route.is_serving(&scope.zone) {
+        } else if old.is_some_and(|old| old.is_serving(scope)) && !route.is_serving(scope) {
             // A replacement comes without the status and annotations by which a cloud's route keeps its host.
             route
                 .mutate(&Scope { cloud_classes: BTreeSet::new(), ..scope.clone() })
@@ -112,9 +131,14 @@ impl Admission {
                 }
                 return Ok(Mutation::unchanged(route, vec![refusal.into()]));
             }
+            self.check_new_host(scope, route, &claim.host)?;
             self.claim(cluster, scope, claim, &namespace, dry_run)
                 .await
                 .map_err(|refusal| refusal.to_string())?;
+            if scope.reserved_zone_of(host).is_none() && !self.is_given(&claim.host) {
+                let warning = format!("the host {host} is added once no other record or rule has that name");
+                return Ok(Mutation::unchanged(route, vec![warning]));
+            }
             if self.would_break_https(cluster, route, old, claim) {
                 let warnings =
                     vec![format!("the host {} is added once its certificate is issued", claim.host)];
@@ -137,7 +161,7 @@ impl Admission {
         let zone = self.index.host(&claim.host).zone;
         zone.issuer != Choice::Builtin
             && claim.certificate
-            && old.is_some_and(|old| old.has_tls() && old.current_host(&zone.domain).is_none())
+            && old.is_some_and(|old| old.has_tls() && old.current_host(&self.index.zones().scope).is_none())
             && !route.names().contains(claim.host.as_str())
             && !self.index.has_copy(&claim.host, cluster, &route.namespace().unwrap_or_default())
     }

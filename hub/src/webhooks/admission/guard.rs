@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use fleetgate_shared::{
     gateway::listeners::{self, Listeners},
-    host_naming::is_label,
+    host_naming::{Host, is_label},
+    route_kind::{RouteKind, traffic},
     scope::Scope,
 };
 use kube::ResourceExt;
@@ -77,8 +78,10 @@ impl Admission {
                     name,
                     sort == Sort::Listeners,
                 )?);
-            } else if scope.zone.contains(name) {
-                self.check_managed_host(namer, name).await?;
+            } else if let Some(zone) = scope.reserved_zone_of(name) {
+                self.check_managed_host(namer, admission::host_in_zone(zone, name)?).await?;
+            } else if let Some(host) = scope.host_named(name).filter(|host| self.is_given(host)) {
+                self.check_managed_host(namer, host).await?;
             } else if sort != Sort::Listeners || !scope.is_platform(namespace) {
                 admission::check_custom_host(
                     scope,
@@ -91,9 +94,43 @@ impl Admission {
         Ok(warnings)
     }
 
-    async fn check_managed_host(&self, namer: &Namer<'_>, name: &str) -> Result<(), String> {
+    /// Whether the hub has given the name out. In a shared zone, only such a name is guarded.
+    pub(super) fn is_given(&self, host: &Host) -> bool {
+        self.index.plan(host.as_str()).is_some_and(|plan| plan.owner.is_some() && plan.name.is_ours())
+    }
+
+    /// Checks what only a host that does not exist yet must pass.
+    pub(super) fn check_new_host(
+        &self,
+        scope: &Scope,
+        route: &impl RouteKind,
+        host: &Host,
+    ) -> Result<(), String> {
+        let namespace = route.namespace().unwrap_or_default();
+        if self.is_given(host) {
+            return Ok(());
+        }
+        admission::check_zone(scope, &namespace, host)?;
+        // Browsers send a host's cookies to the names under it too.
+        let zone = scope.zone_of(host.as_str());
+        let parents = host.as_str().match_indices('.').map(|(dot, _)| &host.as_str()[dot + 1..]);
+        for parent in parents.take_while(|it| zone.is_some_and(|zone| it.len() > zone.as_str().len())) {
+            let owner = self.index.plan(parent).and_then(|plan| plan.owner.clone());
+            if let Some(owner) = owner.filter(|owner| *owner != admission::tenant(scope, &namespace)) {
+                return Err(format!("{host} is under another's host: {}", plan::taken(parent, &owner)));
+            }
+        }
+        if scope.reserved_zone_of(host.as_str()).is_none() {
+            return self
+                .index
+                .rival(host, &namespace, &traffic::shared_with(route).unwrap_or_default())
+                .map_or(Ok(()), Err);
+        }
+        Ok(())
+    }
+
+    async fn check_managed_host(&self, namer: &Namer<'_>, host: Host) -> Result<(), String> {
         let Namer { scope, namespace, .. } = *namer;
-        let host = admission::host_in_zone(&scope.zone, name)?;
         let owner = if admission::is_derived_in(scope, namespace, namer.name, &host) {
             self.resolver.known_owner(&host).or_else(|| Some(admission::tenant(scope, namespace)))
         } else {

@@ -30,7 +30,7 @@ impl Admission {
             route.annotations().get(PROTECT).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
         });
         let host_of =
-            |route: &K| route.current_host(&scope.zone).or_else(|| Some(route.current_claim(scope)?.host));
+            |route: &K| route.current_host(scope).or_else(|| Some(route.current_claim(scope)?.host));
         let Some((host, uid)) = protected.and_then(|route| host_of(&route).zip(route.uid())) else {
             return Verdict::allow(Vec::new());
         };

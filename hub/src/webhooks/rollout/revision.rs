@@ -34,7 +34,7 @@ pub(super) async fn of_spec(
             let Some(ingress) = hub_cluster.api::<Ingress>().get_opt(name).await? else {
                 return Ok(Err(format!("There is no Ingress {name} in {}", hub_cluster.namespace)));
             };
-            match (ingress.own_tls_host(zone), ingress.current_host(zone)) {
+            match (ingress.own_tls_host(zone), ingress.current_host(&index.zones().scope)) {
                 (Some((host, secret)), _) => (format!("https://{host}"), secret.map(str::to_owned)),
                 (None, Some(host)) => match secret_of_managed(hub_cluster, index, &host) {
                     Ok(secret) => (format!("https://{host}"), secret),

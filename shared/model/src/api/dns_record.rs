@@ -94,6 +94,9 @@ pub struct DNSRecordStatus {
     /// The cluster whose webhook call reserved the host. It is cleared once an Ingress is seen to use the host.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reserved_by: Option<String>,
+    /// In a shared zone: the hub has found the name free, and has given it to its owner.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub given: bool,
     /// The clusters that use the host but are not in its endpoints, each with the reason.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub withheld: Vec<Withheld>,

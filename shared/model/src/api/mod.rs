@@ -11,6 +11,7 @@ mod dns_record;
 mod fleet_webhook;
 mod lifecycle;
 mod managed_host;
+mod managed_zone;
 mod name_server;
 mod route_slice;
 mod sameness_policy;
@@ -37,6 +38,7 @@ pub use self::{
     },
     lifecycle::Lifecycle,
     managed_host::{ManagedHost, ManagedHostSpec, ManagedHostStatus},
+    managed_zone::{ManagedZone, ManagedZoneSpec, ManagedZoneStatus},
     name_server::{NameServer, NameServerSpec, NameServerStatus},
     route_slice::{RouteSlice, RouteSliceSpec},
     sameness_policy::{SamenessPolicy, SamenessPolicySpec, SamenessPolicyStatus},
@@ -50,6 +52,7 @@ pub fn definitions() -> Vec<CustomResourceDefinition> {
         whole(Certificate::crd()),
         whole(DNSRecord::crd()),
         FleetWebhook::crd(),
+        ManagedZone::crd(),
         NameServer::crd(),
         RouteSlice::crd(),
         SamenessPolicy::crd(),

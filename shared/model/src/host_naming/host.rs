@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest;
 
-/// A single label under the zone.
+/// A name in a zone, or the zone's own.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Host(pub(super) Arc<str>);
 

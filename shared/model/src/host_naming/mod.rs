@@ -1,18 +1,24 @@
 //! How hosts are named.
 
 mod host;
+mod terms;
 mod zone;
 
-pub use self::{host::Host, zone::Zone};
+pub use self::{host::Host, terms::ZoneTerms, zone::Zone};
 
 const MAX_LABEL: usize = 63;
-/// `<label>.<zone>-source` names a Secret, and a Secret's name holds 253 bytes.
-const MAX_ZONE: usize = 253 - MAX_LABEL - ".-source".len();
+/// `<host>-source` names a Secret, and a Secret's name holds 253 bytes.
+const MAX_HOST: usize = 253 - "-source".len();
+const MAX_ZONE: usize = MAX_HOST - MAX_LABEL - 1;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
-    #[error("use one DNS label such as \"shop\": 1 to 63 letters, digits and inner hyphens, no dots")]
+    #[error(
+        "use one DNS label such as \"shop\", of 1 to 63 letters, digits and inner hyphens, or a full name in a zone"
+    )]
     Label,
+    #[error("the hub has no such zone; use one DNS label, or a name in {0}")]
+    NoZone(String),
     #[error("names that end in a hyphen and 16 hex digits are kept for derived hosts; choose another")]
     LooksDerived,
     #[error("the zone's name server has that name; choose another")]

@@ -2,13 +2,14 @@
 
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Host, MAX_LABEL, MAX_ZONE, NameError, host::looks_derived, is_label};
+use super::{Host, MAX_HOST, MAX_LABEL, MAX_ZONE, NameError, is_label};
 use crate::{digest, route_type::RouteType};
 
 /// A domain given over to fleetgate, in lower case and without the final dot.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Zone(String);
 
 impl Zone {
@@ -30,10 +31,20 @@ impl Zone {
         name.strip_prefix('*').is_some_and(|parent| self.0.ends_with(parent))
     }
 
-    /// `name` as a host, if it is a single label under the zone.
+    /// `name` as a host, if it is the zone's own name or a plain one under it. It may be a nested zone's.
     pub fn host(&self, name: &str) -> Option<Host> {
-        let label = name.strip_suffix(&self.0)?.strip_suffix('.')?;
-        is_label(label).then(|| Host(name.into()))
+        (self.contains(name) && name.len() <= MAX_HOST && name.split('.').all(is_label))
+            .then(|| Host(name.into()))
+    }
+
+    /// Whether the host is one label under the zone, as a wildcard certificate needs it to be.
+    pub fn is_parent_of(&self, host: &Host) -> bool {
+        host.as_str().split_once('.').is_some_and(|(_, parent)| parent == self.0)
+    }
+
+    /// The host of this zone with the same first label.
+    pub fn adopt(&self, host: &Host) -> Host {
+        Host(format!("{}.{self}", host.label()).into())
     }
 
     /// `text` as a domain outside the zone, in lower case and without the final dot.
@@ -68,13 +79,6 @@ impl Zone {
             .collect();
         let hash = digest::of(&[&[namespace.as_bytes(), name.as_bytes()], rest].concat());
         Host(format!("{}-{hash}.{}", readable.trim_matches('-'), self.0).into())
-    }
-
-    pub(crate) fn chosen_host(&self, label: &str) -> Result<Host, NameError> {
-        if looks_derived(label) {
-            return Err(NameError::LooksDerived);
-        }
-        self.host(&format!("{label}.{}", self.0)).ok_or(NameError::Label)
     }
 }
 

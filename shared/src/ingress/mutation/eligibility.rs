@@ -33,7 +33,7 @@ fn must_opt_in(scope: &Scope, ingress: &Ingress, warnings: &mut Vec<String>) -> 
     if !scope.is_cloud_class(ingress.class().unwrap_or(NO_CLASS)) {
         return false;
     }
-    let is_serving = ingress.is_serving(&scope.zone);
+    let is_serving = ingress.is_serving(scope);
     warnings.extend(is_serving.then(|| {
         format!(
             "a cloud's load balancer serves this Ingress, so it would get no managed host if it were created again; \

@@ -7,21 +7,20 @@ pub(crate) mod policy;
 
 use std::collections::BTreeSet;
 
-use kube::ResourceExt;
 use serde_json::Value;
 
 use self::carried::Carried;
 use super::{Ingress, altered, key_entries, rule_host, rule_paths, secret_name, tls_hosts};
 use crate::{
-    annotation::{ADDED, HOST, MANAGED_HOSTS, carried_key},
+    annotation::{ADDED, MANAGED_HOSTS, carried_key},
     host_naming::Host,
     route_kind::{
         Claim, Mutation, Refusal, RouteKind,
         added::{Added, Origin},
         intent::{self, Intent, Wish},
+        naming,
         patch::{annotate, exchange},
     },
-    route_type::RouteType,
     scope::Scope,
 };
 
@@ -125,10 +124,7 @@ impl<'a> Draft<'a> {
                 "a managed Ingress has at most {MAX_RULES} rules and {MAX_PATHS} paths"
             )));
         }
-        let host = self
-            .scope
-            .host(RouteType::Ingress, &ingress.namespace().unwrap_or_default(), name, wish.chosen.as_deref())
-            .map_err(|error| Refusal::annotation(ingress, HOST, error))?;
+        let Claim { host, chosen, .. } = naming::claim(self.scope, ingress)?;
 
         if !self.users_rules.iter().any(|rule| rule_host(rule) == host.as_str()) {
             let Some((origin, rule)) = entries::rule(&host, wish, ingress, &self.users_rules, warnings)?
@@ -142,7 +138,7 @@ impl<'a> Draft<'a> {
             warnings.push(format!("the rule for {host} is now yours and no longer follows the others; remove it to have it mirrored again"));
         }
         let certificate = !wish.external_tls && self.add_tls(&host);
-        Ok(Some(Claim { host, chosen: wish.chosen.clone(), certificate }))
+        Ok(Some(Claim { host, chosen, certificate }))
     }
 
     /// Adds a `tls` entry unless the user has one for the host. Returns whether the host uses fleetgate's Secret.
@@ -169,7 +165,7 @@ impl<'a> Draft<'a> {
         exchange(&mut ingress.spec.tls, self.old_tls, self.new_tls, self.was_carried);
         // After a change of zone, this instance's former host is outside its zone too.
         let former = self.old_rule.and_then(|position| self.original.spec.rules.get(position)).map(rule_host);
-        let is_anothers = |host: &&str| !self.scope.zone.contains(host) && Some(*host) != former;
+        let is_anothers = |host: &&str| self.scope.zone_of(host).is_none() && Some(*host) != former;
         let other_zones = self.original.managed_hosts().filter(is_anothers);
         let hosts: BTreeSet<&str> = other_zones.chain(claim.map(|claim| claim.host.as_str())).collect();
         annotate(&mut ingress, MANAGED_HOSTS, Vec::from_iter(hosts).join(","));

@@ -10,15 +10,15 @@ use serde_json::{Value, json};
 use super::{carried::WITH_TLS, entries::SHIM_ANNOTATIONS};
 use crate::{
     annotation::{CUSTOM_HOSTS, MANAGED_HOSTS, PROBED_PREFIX, SOURCE_HOST, TLS, carried_key},
-    host_naming::Zone,
     protocol::Assignment,
     route_kind::cel::{NEW, OLD, add, has_annotation, keeps_its_host, list_as_managed, pointer, typed},
+    scope::Scope,
     webhook::{cel_annotation as annotation, cel_list as list},
 };
 
 /// It spells out the API server's defaults, so that a stored policy can be compared with it.
 pub(crate) fn spec(assignment: &Assignment) -> Value {
-    let (instance, zone) = (&assignment.scope.instance, &assignment.scope.zone);
+    let (instance, scope) = (&assignment.scope.instance, &assignment.scope);
     let marker = carried_key(instance);
     let rule = |operation: &str| {
         json!({
@@ -33,7 +33,7 @@ pub(crate) fn spec(assignment: &Assignment) -> Value {
     let applies = format!(
         "{OLD} == null ? request.?dryRun.orValue(false) : {} != '' || size({}) > 0",
         annotation(NEW, &marker),
-        dropped_hosts(zone)
+        dropped_hosts(scope)
     );
     // A carried rule that someone edits is theirs, like any other that fleetgate has added.
     let is_edited = format!(
@@ -48,7 +48,7 @@ pub(crate) fn spec(assignment: &Assignment) -> Value {
         pointer(&marker)
     );
     let variables =
-        variables(zone, &marker).map(|(name, expression)| json!({"name": name, "expression": expression}));
+        variables(scope, &marker).map(|(name, expression)| json!({"name": name, "expression": expression}));
     json!({
         "matchConstraints": {
             "matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {},
@@ -65,7 +65,7 @@ pub(crate) fn spec(assignment: &Assignment) -> Value {
 }
 
 /// Each is evaluated only when it is used, so `host` may assume that there is one.
-fn variables(zone: &Zone, marker: &str) -> [(&'static str, String); 9] {
+fn variables(scope: &Scope, marker: &str) -> [(&'static str, String); 9] {
     let source_host = format!(
         "{} ? {} : variables.routed[0].?host.orValue('')",
         has_annotation(SOURCE_HOST),
@@ -75,7 +75,7 @@ fn variables(zone: &Zone, marker: &str) -> [(&'static str, String); 9] {
         "variables.routed.filter(r, r.?host.orValue('') == variables.sourceHost).map(r, r.http.paths)";
     [
         ("marker", format!("{}.split(',')", annotation(NEW, marker))),
-        ("dropped", dropped_hosts(zone)),
+        ("dropped", dropped_hosts(scope)),
         ("host", "variables.dropped[0]".into()),
         ("routed", format!("{}.filter(r, size(r.?http.?paths.orValue([])) > 0)", list(NEW, "rules"))),
         ("sourceHost", source_host),
@@ -87,10 +87,11 @@ fn variables(zone: &Zone, marker: &str) -> [(&'static str, String); 9] {
 }
 
 /// The managed hosts that the stored Ingress has a rule for, and the new one has not.
-fn dropped_hosts(zone: &Zone) -> String {
+fn dropped_hosts(scope: &Scope) -> String {
     format!(
-        "{}.split(',').filter(h, h.endsWith('.{zone}') && size({}) == 0 && size({}) > 0)",
+        "{}.split(',').filter(h, {} && size({}) == 0 && size({}) > 0)",
         annotation(OLD, MANAGED_HOSTS),
+        scope.cel_in_zones("h"),
         rules_for(NEW, "h"),
         rules_for(OLD, "h")
     )

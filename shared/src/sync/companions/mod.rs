@@ -25,8 +25,7 @@ pub(super) async fn write(
 ) -> Result<Ingress, ActionError> {
     let api = client::api_beside::<Ingress>(client, source);
     let source = api.get(source.name.as_deref().unwrap_or_default()).await?;
-    let companion =
-        source.companion(&assignment.scope.zone, host).filter(|_| source.has_rule_for(host.as_str()));
+    let companion = source.companion(&assignment.scope, host).filter(|_| source.has_rule_for(host.as_str()));
     let Companion { wanted, mut manifest } = companion.ok_or(ActionError::Transient)?;
     let found = api.get_metadata_opt(&wanted.name).await?.map(|found| found.metadata);
     if found.as_ref().is_some_and(|found| !assignment.hub.owns(found)) {

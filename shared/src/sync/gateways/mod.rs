@@ -129,7 +129,9 @@ impl Cache {
             let is_platform = scope.is_platform(namespace);
             let hostnames = found.spec.hostnames().into_iter();
             hostnames
-                .filter(move |name| !is_platform || scope.zone.host(name).is_some())
+                .filter(move |name| {
+                    !is_platform || scope.reserved_zone_of(name).is_some_and(|zone| zone.host(name).is_some())
+                })
                 .map(move |name| (namespace, name))
         })
     }
@@ -139,13 +141,13 @@ impl Cache {
     pub(super) fn opted_in(&self, scope: &Scope, is_named: impl Fn(&str) -> bool) -> Gateways {
         let table = &self.holder(Holder::Gateway).table;
         let mut found = Vec::from_iter(table.iter().filter_map(|(path, found)| {
-            let opt_in = found.opt_in?.or_else(|| scope.gateways.get(path).copied())?;
+            let opt_in = found.opt_in.clone()?.or_else(|| scope.gateways.get(path).cloned())?;
             let is_tenants = !scope.is_platform(found.seen.namespace.as_deref().unwrap_or_default());
             Some(((is_tenants, &found.created), (path.to_owned(), opt_in)))
         }));
         found.sort_by_key(|(rank, _)| *rank);
         let gone = scope.gateways.iter().filter(|(path, _)| table.get(path).is_none() && is_named(path));
-        let gone = gone.map(|(path, opt_in)| (path.clone(), *opt_in));
+        let gone = gone.map(|(path, opt_in)| (path.clone(), opt_in.clone()));
         found.into_iter().map(|(_, entry)| entry).chain(gone).take(MAX_GATEWAYS).collect()
     }
 

@@ -141,6 +141,8 @@ mod tests {
             cloud_classes: Default::default(),
             gateways: Default::default(),
             gateway_namespaces: Vec::new(),
+            zones: Vec::new(),
+            recorded_zone: None,
             name_servers: Vec::new(),
             coverage: Coverage::HubIngress { namespace: "hub".into() },
             sameness: Default::default(),

@@ -108,7 +108,7 @@ pub(in crate::sync) async fn dry_run(client: &Client, assignment: &Assignment) -
     let probe = create(client, assignment).await;
     match probe.outcome {
         _ if probe.was_called => return Ok(()),
-        Ok(answer) if answer.managed_hosts().any(|host| assignment.scope.zone.contains(host)) => {
+        Ok(answer) if answer.managed_hosts().any(|host| assignment.scope.zone_of(host).is_some()) => {
             return Ok(());
         }
         Ok(_) => {}

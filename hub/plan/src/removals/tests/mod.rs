@@ -24,7 +24,7 @@ use crate::{
     },
     custom::{Pointers, Proof},
     issuer::Choice,
-    zone::ManagedZone,
+    zone::ServedZone,
 };
 
 const NAMES: [&str; 10] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"];
@@ -170,6 +170,8 @@ impl World {
             self.clusters.keys().cloned().partition(|name| self.without_secret.contains(name));
         let absent = absent.into_iter().map(|name| (name, Absence::default())).collect();
         let seen = Situation {
+            zones: None,
+            zone_use: &NoZones,
             flags: &self.flags,
             limit: self.limit,
             clusters: &self.clusters,
@@ -222,7 +224,7 @@ impl World {
             record: Some(&DNSRecord::new(host.as_str(), spec)),
             certificate: None,
             issued_names: &[],
-            zone: &ManagedZone { domain, ttl: 10, issuer: Choice::Builtin, has_provider: false },
+            zone: &ServedZone::new(domain, 10, Choice::Builtin, false),
             fleet: self,
             retention: Duration::ZERO,
             now: self.now(),
@@ -243,5 +245,21 @@ impl World {
     #[track_caller]
     fn assert_nothing_waits(&self) {
         assert_eq!(self.ledger.waiting, []);
+    }
+}
+
+struct NoZones;
+
+impl zones::ZoneUse for NoZones {
+    fn default_zone(&self) -> Zone {
+        "apps.test".parse().unwrap()
+    }
+
+    fn names_in_the_way(&self, _: &Zone, _: bool) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn is_cleaned_up(&self, _: &Zone) -> bool {
+        true
     }
 }

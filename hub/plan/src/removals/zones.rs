@@ -1,0 +1,199 @@
+//! Which ManagedZones are in force. A bad edit leaves the last good spec in force, and a deletion is a removal.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube_core::ResourceExt;
+use model::{
+    api::{Finding, ManagedZone, ManagedZoneSpec},
+    host_naming::Zone,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, GRACE, HostUse, Ledger, Review, some_of};
+use crate::zone::ServedZone;
+
+/// Each zone is named in the match conditions of every cluster's webhooks, which the API server evaluates on each write.
+const MAX_ZONES: usize = 50;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ZoneEntry {
+    /// The ManagedZone's.
+    pub name: String,
+    pub spec: ManagedZoneSpec,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deleted_at: Option<Timestamp>,
+    /// Its deletion has gone ahead.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_retired: bool,
+}
+
+/// What the hub has in its zones now.
+pub trait ZoneUse {
+    fn default_zone(&self) -> Zone;
+
+    /// The managed hosts, and with `custom` the verified custom hosts, that a new zone of this domain would take over.
+    fn names_in_the_way(&self, domain: &Zone, custom: bool) -> Vec<String>;
+
+    /// Whether nothing is left of a retired zone, on the hub or at a provider.
+    fn is_cleaned_up(&self, domain: &Zone) -> bool;
+}
+
+impl Ledger {
+    pub fn served_zones(&self, default_ttl: u32) -> impl Iterator<Item = ServedZone> {
+        self.zones.values().filter_map(move |entry| {
+            Some(ServedZone {
+                is_retired: entry.is_retired,
+                ..ServedZone::of(&entry.spec, default_ttl).ok()?
+            })
+        })
+    }
+
+    /// The domain of the zone, if it is in force as it is now.
+    pub fn domain_in_force(&self, zone: &ManagedZone) -> Option<&Zone> {
+        let is_it =
+            |it: &ZoneEntry| it.name == zone.name_any() && it.spec == zone.spec && it.deleted_at.is_none();
+        self.zones.iter().find(|(_, entry)| is_it(entry)).map(|(domain, _)| domain)
+    }
+
+    /// The zone's domain, or why its spec cannot be put in force beside the zones of this ledger.
+    pub fn admit_zone(&self, zone: &ManagedZone, hub: &dyn ZoneUse) -> Result<Zone, Finding> {
+        let parsed =
+            ServedZone::of(&zone.spec, 0).map_err(|error| Finding::no("Invalid", format!("{error:#}.")))?;
+        let (domain, name) = (parsed.domain, zone.name_any());
+        if domain == hub.default_zone() {
+            let message =
+                format!("{domain} is the hub's --zone, whose settings are flags. Delete this ManagedZone.");
+            return Err(Finding::no("Duplicate", message));
+        }
+        let known = self.zones.get(&domain).filter(|entry| !entry.is_retired);
+        let others = || self.zones.values().filter(|it| it.name != name && it.deleted_at.is_none());
+        if let Some(holder) = known.filter(|it| it.name != name && it.deleted_at.is_none()) {
+            let message =
+                format!("The ManagedZone {} has the domain {domain}. Delete one of the two.", holder.name);
+            return Err(Finding::no("Duplicate", message));
+        }
+        for other in others() {
+            let mut classes = other.spec.classes.iter().map(|class| class.trim().to_ascii_lowercase());
+            if let Some(class) = classes.find(|class| parsed.terms.classes.contains(class)) {
+                let message =
+                    format!("The ManagedZone {} has the class {class}. List it in only one.", other.name);
+                return Err(Finding::no("ClassTaken", message));
+            }
+        }
+        if known.is_none() && others().count() >= MAX_ZONES {
+            return Err(Finding::no(
+                "TooMany",
+                format!("A hub has at most {MAX_ZONES} ManagedZones. Delete one."),
+            ));
+        }
+        let takes_custom_hosts = !zone.spec.shared && known.is_none_or(|it| it.spec.shared);
+        let names = if known.is_none() || takes_custom_hosts {
+            hub.names_in_the_way(&domain, takes_custom_hosts)
+        } else {
+            Vec::new()
+        };
+        if !names.is_empty() {
+            let message = format!(
+                "These names are in use, and this zone would take them over: {}. Release them first or, if they are \
+                 custom hosts, set shared: true.",
+                some_of(names)
+            );
+            return Err(Finding::no("NamesInUse", message));
+        }
+        Ok(domain)
+    }
+}
+
+impl Review<'_> {
+    pub(super) fn zones(&mut self) {
+        if let Some(listed) = self.seen.zones {
+            self.put_zones_in_force(listed);
+        }
+        let deleted = self.next.zones.iter().filter(|(_, entry)| entry.deleted_at.is_some());
+        for (domain, entry) in Vec::from_iter(deleted.map(|(domain, entry)| (domain.clone(), entry.clone())))
+        {
+            if entry.is_retired && self.seen.zone_use.is_cleaned_up(&domain) {
+                self.next.zones.remove(&domain);
+            } else if !entry.is_retired && self.may_retire(&domain, &entry) {
+                self.next.zones.insert(domain, ZoneEntry { is_retired: true, ..entry });
+            }
+        }
+    }
+
+    fn put_zones_in_force(&mut self, listed: &[Arc<ManagedZone>]) {
+        for (domain, entry) in &mut self.next.zones {
+            // A mistyped domain is a bad edit, and another valid one ends this zone.
+            let is_it = |zone: &Arc<ManagedZone>| {
+                zone.name_any() == entry.name
+                    && ServedZone::of(&zone.spec, 0).ok().is_none_or(|it| it.domain == *domain)
+            };
+            if !listed.iter().any(is_it) {
+                entry.deleted_at.get_or_insert(self.seen.now);
+            } else if !entry.is_retired {
+                entry.deleted_at = None;
+            }
+        }
+        let mut oldest_first = Vec::from_iter(listed);
+        oldest_first.sort_by_key(|zone| zone.creation_timestamp());
+        for zone in oldest_first {
+            if self.next.domain_in_force(zone).is_none()
+                && let Ok(domain) = self.next.admit_zone(zone, self.seen.zone_use)
+            {
+                let entry = ZoneEntry {
+                    name: zone.name_any(),
+                    spec: zone.spec.clone(),
+                    deleted_at: None,
+                    is_retired: false,
+                };
+                self.next.zones.insert(domain, entry);
+            }
+        }
+    }
+
+    /// Notes the wait if the answer is no.
+    fn may_retire(&mut self, domain: &Zone, entry: &ZoneEntry) -> bool {
+        if entry.deleted_at.is_none_or(|at| !self.has_passed(GRACE, at)) {
+            return false;
+        }
+        let is_in_it = |host: &&HostUse| self.zone_of(host).is_some_and(|(it, _)| it == domain);
+        let hosts =
+            Vec::from_iter(self.hosts().iter().filter(is_in_it).filter(|it| it.serving().next().is_some()));
+        // Even one host waits then: it may be an internal one, and the default zone a public one.
+        let moves_hosts = !entry.spec.classes.is_empty();
+        let was_waiting =
+            self.stored.waiting.iter().any(|it| it.cause == Cause::Zone && it.subject == domain.as_str());
+        let waits = !hosts.is_empty() && (moves_hosts || was_waiting || self.exceeds_limit());
+        if waits && !self.is_confirmed(Cause::Zone, domain.as_str(), "") {
+            let moved =
+                if moves_hosts { " Routes of its classes would get hosts in the default zone." } else { "" };
+            let message = format!(
+                "The ManagedZone {} no longer has {domain}, so {} hosts would stop resolving: {}.{moved}",
+                entry.name,
+                hosts.len(),
+                some_of(hosts.iter().map(|host| &host.host))
+            );
+            self.wait(Cause::Zone, domain.as_str(), "", message);
+            return false;
+        }
+        if !waits {
+            self.next.darkened.extend(hosts.iter().map(|host| (host.mark.clone(), self.seen.now)));
+        }
+        true
+    }
+
+    /// Whether the host's zone is deleted and still in force.
+    pub(super) fn is_losing_zone(&self, host: &HostUse) -> bool {
+        self.zone_of(host).is_some_and(|(_, entry)| entry.deleted_at.is_some())
+    }
+
+    /// `None` for a host of the default zone.
+    fn zone_of(&self, host: &HostUse) -> Option<(&Zone, &ZoneEntry)> {
+        let zones =
+            self.next.zones.iter().filter(|(domain, entry)| !entry.is_retired && domain.contains(&host.host));
+        let (domain, entry) = zones.max_by_key(|(domain, _)| domain.as_str().len())?;
+        let default = self.seen.zone_use.default_zone();
+        (!(default.contains(&host.host) && domain.contains(default.as_str()))).then_some((domain, entry))
+    }
+}
