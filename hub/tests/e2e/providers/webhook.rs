@@ -37,7 +37,8 @@ async fn a_host_is_written_once_whatever_the_provider_makes_of_its_records() {
 
     let writes = server.state.lock().writes;
     goes_on_to(&hub, "read", "ok").await;
-    assert_eq!((server.state.lock().writes, operations(&hub, "write", "rejected").await), (writes, 0.0));
+    assert_eq!(server.state.lock().writes, writes);
+    assert_eq!(operations(&hub, "write", "rejected").await, 0.0);
 
     challenge(&site, &host, &[]).await;
     let owner = format!("_fleetgate.{host}");
