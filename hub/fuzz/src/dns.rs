@@ -6,7 +6,8 @@ use std::{
 };
 
 use fleetgate::dns::{
-    apex::{Apex, ZoneSettings},
+    apex::ZoneSettings,
+    apexes::{Apexes, OtherZone},
     hosts::{HostRecords, Hosts},
     responder::{Responder, Response, Transport},
     shortcut::AddressQuery,
@@ -42,6 +43,10 @@ impl Hosts for OnePlan {
         Some(host.starts_with('s').then(|| Arc::clone(&self.0))?)
     }
 
+    fn has_host_under(&self, name: &str) -> bool {
+        name.starts_with('e')
+    }
+
     fn names(&self) -> Vec<Host> {
         scope().zone.host("shop.apps.test").into_iter().collect()
     }
@@ -70,10 +75,12 @@ static ZONE: LazyLock<Responder> = LazyLock::new(|| {
         ..Plan::default()
     };
     let name_servers = vec![("ns.apps.test".into(), Some([IpAddr::from([127, 0, 0, 1])].into()))];
-    let apex = Apex::new(ZoneSettings { domain: scope().zone, ttl: 10, name_servers }).unwrap();
+    let inner = OtherZone { domain: "sub.apps.test".parse().unwrap(), ttl: 60 };
+    let apexes =
+        Apexes::new(ZoneSettings { domain: scope().zone, ttl: 10, name_servers }, vec![inner]).unwrap();
     let data = ZoneData {
         hosts: Arc::new(OnePlan(plan.into())),
-        apex: watch::channel(Some(apex)).1,
+        apexes: watch::channel(Some(apexes)).1,
         serial: watch::Sender::new(1),
         geo: Default::default(),
     };

@@ -1,4 +1,4 @@
-//! The records of the zone itself: its SOA, its NS records and their addresses.
+//! The records of a zone itself: its SOA, its NS records and their addresses.
 
 use std::{collections::BTreeSet, net::IpAddr, str::FromStr};
 
@@ -51,8 +51,8 @@ pub struct ZoneSettings {
 }
 
 /// [`ZoneSettings`] with its names parsed, so that no query pays for that.
-#[derive(Clone)]
-pub struct Apex {
+#[derive(Clone, PartialEq)]
+pub(crate) struct Apex {
     pub(crate) settings: ZoneSettings,
     pub(super) name: Name,
     primary: Name,
@@ -61,7 +61,7 @@ pub struct Apex {
 }
 
 impl Apex {
-    pub fn new(settings: ZoneSettings) -> anyhow::Result<Self> {
+    pub(super) fn new(settings: ZoneSettings) -> anyhow::Result<Self> {
         let absolute = |name: &str| Name::from_ascii(format!("{name}."));
         let name = absolute(settings.domain.as_str())?;
         let name_servers: Vec<(Name, Option<BTreeSet<IpAddr>>)> = settings

@@ -1,4 +1,4 @@
-//! Where a server finds the hosts of its zone.
+//! Where a server finds the hosts of its zones.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -16,12 +16,15 @@ pub trait HostRecords: Send + Sync {
     fn challenges(&self) -> &BTreeSet<String>;
 }
 
-/// A replica's index, or a name server's copy of the zone.
+/// A replica's index, or a name server's copy of the zones.
 pub trait Hosts: Send + Sync {
     /// False until the hosts are known. Until then, one that is not found may still exist.
     fn is_synced(&self) -> bool;
 
     fn records(&self, host: &str) -> Option<Arc<dyn HostRecords>>;
+
+    /// Any query for a name that does not exist calls this, so it must not scan the hosts.
+    fn has_host_under(&self, name: &str) -> bool;
 
     fn names(&self) -> Vec<Host>;
 
@@ -46,6 +49,10 @@ impl Hosts for Index {
 
     fn records(&self, host: &str) -> Option<Arc<dyn HostRecords>> {
         Some(self.plan(host).filter(|plan| plan.owner.is_some())?)
+    }
+
+    fn has_host_under(&self, name: &str) -> bool {
+        self.ancestors.contains(name)
     }
 
     fn names(&self) -> Vec<Host> {

@@ -1,7 +1,9 @@
 //! The built-in authoritative server's sockets.
 
 pub mod apex;
+pub mod apexes;
 mod counters;
+pub(crate) mod delegation;
 pub(crate) mod flags;
 pub mod geo;
 pub(crate) mod glue;
@@ -33,7 +35,7 @@ use self::{
 const MAX_QUERY: usize = 4096;
 const MAX_UDP_WORKERS: usize = 4;
 
-/// Opens the sockets. The future that it returns serves the zone, and ends only if a part of it fails.
+/// Opens the sockets. The future that it returns serves the zones, and ends only if a part of it fails.
 pub(crate) async fn listen(
     flags: &ServerFlags,
     data: ZoneData,

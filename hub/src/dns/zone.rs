@@ -14,10 +14,12 @@ use tokio::sync::watch;
 
 use super::{
     apex::Apex,
+    apexes::Apexes,
     geo::Geo,
     hosts::{HostRecords, Hosts},
     shortcut::AddressQuery,
     subnet::Asker,
+    transfer::versions::Versions,
 };
 
 /// What a server answers from.
@@ -25,8 +27,8 @@ use super::{
 pub struct ZoneData {
     pub hosts: Arc<dyn Hosts>,
     /// `None` on a name server that has never heard from its hub.
-    pub apex: watch::Receiver<Option<Apex>>,
-    /// The zone's serial. It starts as the last one that this server is known to have given, or as 0.
+    pub apexes: watch::Receiver<Option<Apexes>>,
+    /// The latest serial of any zone. It starts as the last one that this server is known to have given, or as 0.
     pub serial: watch::Sender<u32>,
     pub geo: Geo,
 }
@@ -43,7 +45,9 @@ impl ZoneData {
     /// The encoded response, if the query is for a host that has such addresses.
     pub(super) fn shortcut(&self, query: &AddressQuery<'_>, source: IpAddr) -> Option<(Vec<u8>, Tailoring)> {
         let host = self.hosts.is_synced().then(|| self.hosts.records(&query.name))??;
-        let ttl = host.answer().ttl.unwrap_or(self.apex.borrow().as_ref()?.settings.ttl);
+        // The zone is looked up even if the host has a TTL, because a deleted zone's hosts outlast it.
+        let zone_ttl = self.apexes.borrow().as_ref()?.of(&query.name)?.settings.ttl;
+        let ttl = host.answer().ttl.unwrap_or(zone_ttl);
         let (addresses, tailoring) =
             self.addresses(&*host, query.wants_ipv6, Asker { source, subnet: query.subnet });
         Some((query.answer(addresses.into_iter(), ttl, tailoring.scope)?, tailoring))
@@ -53,28 +57,37 @@ impl ZoneData {
         &self,
         query: &Query,
         asker: Asker,
+        versions: &Versions,
         response: &mut Message,
         tailoring: &mut Tailoring,
     ) -> ResponseCode {
-        let apex = self.apex.borrow();
-        let Some(apex) = apex.as_ref() else { return ResponseCode::ServFail };
-        if query.query_class != DNSClass::IN || !apex.name.zone_of(&query.name) {
+        if query.query_class != DNSClass::IN {
             return ResponseCode::Refused;
         }
-        if !self.hosts.is_synced() || apex.awaits_addresses(&query.name) {
+        // The zones are listed with the hosts, so until then any name may be in one.
+        let is_synced = self.hosts.is_synced();
+        let (apexes, name, kind) = (self.apexes.borrow(), text(&query.name), query.query_type);
+        let Some(apexes) = apexes.as_ref().filter(|_| is_synced) else { return ResponseCode::ServFail };
+        let Some(apex) = apexes.of(&name) else { return ResponseCode::Refused };
+        if apex.awaits_addresses(&query.name) {
             return ResponseCode::ServFail;
         }
         response.metadata.authoritative = true;
-        let host = self.host(apex, &query.name);
-        let ttl = host.as_ref().and_then(|host| host.answer().ttl).unwrap_or(apex.settings.ttl);
-        let found = match (host, query.query_type) {
-            (Some(host), kind @ (RecordType::A | RecordType::AAAA | RecordType::ANY)) => {
+        let soa = || apex.soa(versions.serial_of(&apex.settings.domain));
+        let (is_apex, mut ttl) = (query.name == apex.name, apex.settings.ttl);
+        let found: Option<Vec<RData>> = match (self.hosts.records(&name), kind) {
+            (_, RecordType::SOA | RecordType::ANY) if is_apex => Some(vec![soa().data]),
+            (_, RecordType::NS) if is_apex => Some(apex.ns_records().map(|record| record.data).collect()),
+            (Some(host), RecordType::A | RecordType::AAAA | RecordType::ANY) => {
                 let addresses;
                 (addresses, *tailoring) = self.addresses(&*host, kind == RecordType::AAAA, asker);
+                ttl = host.answer().ttl.unwrap_or(ttl);
                 Some(addresses.into_iter().map(RData::from).collect())
             }
             (Some(_), _) => Some(Vec::new()),
-            (None, kind) => self.records(apex, &query.name, kind),
+            (None, _) if apexes.has_own_name(&name) => Some(server_addresses(apex, query)),
+            (None, _) if self.hosts.has_host_under(&name) => Some(Vec::new()),
+            (None, _) => self.challenges(&name, kind),
         };
         let code = if found.is_some() { ResponseCode::NoError } else { ResponseCode::NXDomain };
         // The name goes back in the letter case that was asked, which resolvers use against spoofing.
@@ -82,43 +95,18 @@ impl ZoneData {
             found.into_iter().flatten().map(|data| Record::from_rdata(query.name.clone(), ttl, data));
         response.answers.extend(records);
         if response.answers.is_empty() {
-            response.authorities.push(apex.soa(*self.serial.borrow()));
-        } else if query.query_type == RecordType::NS {
+            response.authorities.push(soa());
+        } else if kind == RecordType::NS {
             response.additionals.extend(apex.glue());
         }
         code
     }
 
-    /// For a name that is not a host. Returns `None` if it does not exist (NXDOMAIN), and an empty list if it has no record of this type.
-    fn records(&self, apex: &Apex, name: &Name, record_type: RecordType) -> Option<Vec<RData>> {
-        let of_type = |address: &IpAddr| match record_type {
-            RecordType::A | RecordType::ANY => address.is_ipv4(),
-            RecordType::AAAA => address.is_ipv6(),
-            _ => false,
-        };
-        if name.iter().next().is_some_and(|label| label.eq_ignore_ascii_case(CHALLENGE_LABEL.as_bytes()))
-            && let Some(host) = self.host(apex, &name.base_name())
-        {
-            let values = host.challenges().iter().filter(|_| record_type == RecordType::TXT);
-            return Some(
-                values.filter_map(|value| TXT::try_from(value.clone()).ok()).map(RData::TXT).collect(),
-            );
-        }
-        let is_apex = *name == apex.name;
-        if is_apex && matches!(record_type, RecordType::SOA | RecordType::ANY) {
-            return Some(vec![apex.soa(*self.serial.borrow()).data]);
-        }
-        if is_apex && record_type == RecordType::NS {
-            return Some(apex.ns_records().map(|record| record.data).collect());
-        }
-        (is_apex || apex.server_names().into_iter().any(|server| name.zone_of(server)))
-            .then(|| apex.server_addresses(name).into_iter().filter(of_type).map(RData::from).collect())
-    }
-
-    fn host(&self, apex: &Apex, name: &Name) -> Option<Arc<dyn HostRecords>> {
-        let label = name.iter().next().filter(|_| name.iter().len() == apex.name.iter().len() + 1)?;
-        let label = str::from_utf8(label).ok()?.to_ascii_lowercase();
-        self.hosts.records(&format!("{label}.{}", apex.settings.domain))
+    /// `None` unless the name is `_acme-challenge.<host>`.
+    fn challenges(&self, name: &str, kind: RecordType) -> Option<Vec<RData>> {
+        let host = self.hosts.records(name.strip_prefix(CHALLENGE_LABEL)?.strip_prefix('.')?)?;
+        let values = host.challenges().iter().filter(|_| kind == RecordType::TXT);
+        Some(values.filter_map(|value| TXT::try_from(value.clone()).ok()).map(RData::TXT).collect())
     }
 
     fn addresses(
@@ -136,4 +124,24 @@ impl ZoneData {
             ),
         }
     }
+}
+
+fn server_addresses(apex: &Apex, query: &Query) -> Vec<RData> {
+    let of_type = |address: &IpAddr| match query.query_type {
+        RecordType::A | RecordType::ANY => address.is_ipv4(),
+        RecordType::AAAA => address.is_ipv6(),
+        _ => false,
+    };
+    apex.server_addresses(&query.name).into_iter().filter(of_type).map(RData::from).collect()
+}
+
+/// The name in lower case and without the final dot. A dot inside a label becomes `?`, so that it matches no host or zone.
+pub(super) fn text(name: &Name) -> String {
+    let plain = |byte: &u8| if *byte == b'.' { '?' } else { char::from(byte.to_ascii_lowercase()) };
+    let mut text = String::new();
+    for label in name.iter() {
+        text.extend(label.iter().map(plain).chain(['.']));
+    }
+    text.pop();
+    text
 }

@@ -19,7 +19,7 @@ use plan::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    dns::apex::ZoneSettings,
+    dns::{apex::ZoneSettings, apexes::OtherZone},
     store::versions::{Recency, Versions},
 };
 
@@ -86,7 +86,10 @@ pub(super) struct Digested<T> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Head {
+    /// The default zone.
     pub(super) zone: ZoneSettings,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) zones: Vec<OtherZone>,
     /// `None` while the hub has no webhook configuration.
     pub(super) cas: Option<Delivered>,
     /// Empty unless the hub was restored from a backup.

@@ -26,7 +26,7 @@ use crate::{
         removals::Removals,
         slices, zones,
     },
-    dns::provider,
+    dns::{delegation, provider},
     hosts::{lifecycle::Hosts, resolver::HostResolver, statuses},
     metrics::Metrics,
     store::{
@@ -184,6 +184,7 @@ impl Candidate {
             self.provider.clone(),
             epoch,
         ));
+        tasks.spawn(delegation::condition::run(Arc::clone(index), settings.resolver));
         tasks.spawn(policies::run(writer.clone(), Arc::clone(index)));
         tasks.spawn(slices::restore_deleted(writer.clone(), Arc::clone(index)));
         tasks.spawn(presence::watch(writer.clone(), Arc::clone(index)));

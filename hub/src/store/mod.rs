@@ -1,5 +1,6 @@
 //! The hub's own cluster: the cache of its objects, the writer, the Lease, the identity and stored configuration.
 
+pub(crate) mod ancestors;
 pub(crate) mod followed;
 pub(crate) mod former;
 pub(crate) mod hub_cluster;

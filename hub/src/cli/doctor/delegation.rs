@@ -1,23 +1,25 @@
-//! Whether a resolver gets the answers that the hub means to give.
+//! Whether a resolver gets the answers that the hub means to give, in each zone.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use fleetgate_shared::api::{DNSRecord, Endpoint};
+use fleetgate_shared::api::DNSRecord;
 use futures::future::join_all;
 use hickory_proto::rr::RecordType;
-use plan::record::{PENDING, PROVIDER_SYNCED};
+use plan::{
+    record::{PENDING, PROVIDER_SYNCED},
+    zone::{ServedZone, Zones},
+};
 
 use super::Check;
 use crate::{
     cli::Hub,
+    dns::delegation::{self, Fault},
     hosts::lookups::Lookups,
     store::profile::{DnsProvider, Profile},
 };
 
 const NAME: &str = "Zone delegation";
-/// A DNSRecord trails DNS, so a host that has just changed can look wrong. This many are tried, and then tried again
-/// after the records have caught up.
-const SAMPLE: usize = 3;
+/// A DNSRecord trails DNS, so a host that looks wrong is tried again after the records have caught up.
 const CATCH_UP: Duration = Duration::from_millis(1500);
 
 pub(super) async fn check(
@@ -25,77 +27,79 @@ pub(super) async fn check(
     profile: &Profile,
     resolver: Option<SocketAddr>,
 ) -> anyhow::Result<Vec<Check>> {
-    let (zone, is_builtin) = (&profile.scope.zone, profile.dns_provider == DnsProvider::Builtin);
-    let fix = if is_builtin {
-        format!(
-            "In the parent zone, point NS records for {zone} to {}, and each of those to port 53 of a name server or of the hub's DNS Service. For a private zone, give --resolver.",
-            profile.scope.name_servers.join(" and ")
-        )
-    } else {
-        format!(
-            "Delegate {zone}, or its parent, to the name servers of {}. For a private zone, give --resolver.",
-            profile.dns_provider
-        )
-    };
-    let (lookups, records) = (Lookups::new(resolver)?, hub.list::<DNSRecord>().await?);
-    let mut tried = any_resolves(&lookups, &records).await;
-    if matches!(tried, Some(Err(_))) {
+    let has_provider = profile.dns_provider != DnsProvider::Builtin;
+    let default =
+        ServedZone::new(profile.scope.zone.clone(), profile.dns_ttl, profile.issuer.clone(), has_provider);
+    // The check of removals reports a ledger that cannot be read.
+    let ledger = hub.ledger().await.ok().flatten().unwrap_or_default();
+    let in_force = ledger.served_zones(profile.dns_ttl).filter(|zone| !zone.is_retired);
+    let zones = Zones::new(profile.scope.clone(), Arc::new(default), in_force);
+
+    let records = hub.list::<DNSRecord>().await?;
+    let mut found = examine_all(&Lookups::new(resolver)?, &zones, &records).await;
+    if found.iter().any(Result::is_err) {
         tokio::time::sleep(CATCH_UP).await;
-        tried = any_resolves(&Lookups::new(resolver)?, &hub.list::<DNSRecord>().await?).await;
+        let again = examine_all(&Lookups::new(resolver)?, &zones, &hub.list::<DNSRecord>().await?).await;
+        found = found.into_iter().zip(again).map(|(first, second)| first.or(second)).collect();
     }
-    let found = match tried {
-        Some(found) => found,
-        None => match lookups.ask(zone.as_str(), RecordType::NS).await {
-            Ok(answer) if !answer.records.is_empty() => {
-                Ok(format!("{zone} has name servers; no host is published yet to try them with"))
+    let mut checks = Vec::new();
+    for (zone, found) in zones.all().zip(found) {
+        let is_default = zone.domain == profile.scope.zone;
+        let name = if is_default { NAME.to_owned() } else { format!("{NAME} of {}", zone.domain) };
+        checks.push(match found {
+            Ok(detail) => Check::ok(name, detail),
+            Err(fault) => {
+                let fix =
+                    format!("{} For a private zone, give --resolver.", delegation::remedy(&zones, zone));
+                Check::failed(name, fault.to_string(), fix)
             }
-            Ok(_) if !is_builtin => Ok(format!("no host is published yet to try {zone} with")),
-            Ok(_) => Err(format!("{zone} has no NS records")),
-            Err(error) => Err(format!("{zone} cannot be looked up: {error}")),
-        },
-    };
-    let mut checks =
-        vec![found.map_or_else(|cause| Check::failed(NAME, cause, fix), |detail| Check::ok(NAME, detail))];
-    if !is_builtin {
-        let conditions =
-            records.iter().filter_map(|record| record.status.as_ref()?.conditions.get(PROVIDER_SYNCED));
-        let failures: Vec<_> = conditions
-            .filter(|condition| condition.status != "True" && condition.reason != PENDING)
-            .collect();
-        checks.push(match failures.first() {
-            None => Check::ok("DNS provider", format!("{} has refused no host", profile.dns_provider)),
-            Some(first) => Check::failed(
-                "DNS provider",
-                format!("{} host(s) are not published. The first says: {}", failures.len(), first.message),
-                "`fleetgate status` lists them, and `fleetgate explain HOST` gives each one's cause.",
-            ),
         });
+    }
+    if zones.all().any(|zone| zone.has_provider) {
+        checks.push(refusals(profile, &records));
     }
     Ok(checks)
 }
 
-/// One host that resolves shows that the delegation works. `None` if no host is published.
-async fn any_resolves(lookups: &Lookups, records: &[DNSRecord]) -> Option<Result<String, String>> {
-    let published = records.iter().filter_map(|it| Some((it.spec.endpoints.first()?, &it.spec.endpoints)));
-    let results = join_all(published.take(SAMPLE).map(|(first, all)| resolves(lookups, first, all))).await;
-    results.into_iter().min_by_key(Result::is_err)
+async fn examine_all(lookups: &Lookups, zones: &Zones, records: &[DNSRecord]) -> Vec<Result<String, Fault>> {
+    join_all(Vec::from_iter(zones.all().map(|zone| examine(lookups, zones, zone, records)))).await
 }
 
-async fn resolves(lookups: &Lookups, first: &Endpoint, all: &[Endpoint]) -> Result<String, String> {
-    let host = &first.dns_name;
-    let kind = if first.record_type == fleetgate_shared::api::RecordType::A {
-        RecordType::A
-    } else {
-        RecordType::AAAA
-    };
-    let answer =
-        lookups.ask(host, kind).await.map_err(|error| format!("{host} cannot be looked up: {error}"))?;
-    let addresses: Vec<String> = answer.records.iter().map(ToString::to_string).collect();
-    if addresses.is_empty() {
-        Err(format!("{host} is published but does not resolve"))
-    } else if all.iter().flat_map(|endpoint| &endpoint.targets).any(|target| addresses.contains(target)) {
-        Ok(format!("{host} resolves to {}", addresses.join(", ")))
-    } else {
-        Err(format!("{host} resolves to {}, which the hub does not publish", addresses.join(", ")))
+async fn examine(
+    lookups: &Lookups,
+    zones: &Zones,
+    zone: &ServedZone,
+    records: &[DNSRecord],
+) -> Result<String, Fault> {
+    let domain = &zone.domain;
+    if !zone.has_provider {
+        delegation::check_name_servers(lookups, zones, domain).await?;
+    }
+    let sample = delegation::sample(zones, domain, records.iter());
+    if let Some(outcome) = delegation::check_hosts(lookups, &sample).await {
+        return outcome;
+    }
+    // At a provider the domain may be part of a larger zone, and so needs no NS records.
+    if zone.has_provider && delegation::ask(lookups, domain.as_str(), RecordType::NS).await?.is_empty() {
+        return Ok(format!("no host is published yet to try {domain} with"));
+    }
+    Ok(format!("{domain} has name servers; no host is published yet to try them with"))
+}
+
+fn refusals(profile: &Profile, records: &[DNSRecord]) -> Check {
+    let conditions =
+        records.iter().filter_map(|record| record.status.as_ref()?.conditions.get(PROVIDER_SYNCED));
+    let failures: Vec<_> =
+        conditions.filter(|condition| condition.status != "True" && condition.reason != PENDING).collect();
+    match failures.first() {
+        None if profile.dns_provider == DnsProvider::Builtin => {
+            Check::ok("DNS provider", "no zone's provider has refused a host")
+        }
+        None => Check::ok("DNS provider", format!("{} has refused no host", profile.dns_provider)),
+        Some(first) => Check::failed(
+            "DNS provider",
+            format!("{} host(s) are not published. The first says: {}", failures.len(), first.message),
+            "`fleetgate status` lists them, and `fleetgate explain HOST` gives each one's cause.",
+        ),
     }
 }

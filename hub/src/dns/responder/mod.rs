@@ -4,6 +4,8 @@
 mod subnet_tests;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod zone_tests;
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -23,7 +25,7 @@ use super::{
         versions::{Version, Versions},
     },
     tsig::Signer,
-    zone::{Tailoring, ZoneData},
+    zone::{self, Tailoring, ZoneData},
 };
 
 /// With the source address, which over UDP may be forged.
@@ -65,7 +67,7 @@ impl Responder {
         rate_limit: u32,
         registry: &Registry,
     ) -> prometheus::Result<Self> {
-        let versions = Versions::new(Arc::clone(&data.hosts), data.apex.clone(), data.serial.clone());
+        let versions = Versions::new(Arc::clone(&data.hosts), data.apexes.clone(), data.serial.clone());
         let (rate_limit, counters) = (RateLimit::new(rate_limit), Counters::new(registry)?);
         Ok(Self { data, versions, transfer_key, rate_limit, counters })
     }
@@ -115,7 +117,9 @@ impl Responder {
             _ if request.metadata.op_code != OpCode::Query => ResponseCode::NotImp,
             _ if request.version() > 0 => ResponseCode::BADVERS,
             _ if subnet.is_err() => ResponseCode::FormErr,
-            [query] if !is_transfer(query) => self.data.answer(query, asker, &mut response, &mut tailoring),
+            [query] if !is_transfer(query) => {
+                self.data.answer(query, asker, &self.versions, &mut response, &mut tailoring)
+            }
             [_] if signer.is_none() => ResponseCode::Refused,
             [query] => match self.version_for(query, transport) {
                 Ok(version) => {
@@ -165,11 +169,16 @@ impl Responder {
     }
 
     fn version_for(&self, query: &Query, transport: Transport) -> Result<Arc<Version>, ResponseCode> {
-        let version = self.versions.subscribe().borrow().clone();
-        let version = version.filter(|_| self.data.hosts.is_synced()).ok_or(ResponseCode::ServFail)?;
-        if query.query_class != DNSClass::IN || query.name != version.apex.name {
-            return Err(ResponseCode::NotAuth);
+        if !self.data.hosts.is_synced() {
+            return Err(ResponseCode::ServFail);
         }
+        let domain = {
+            let apexes = self.data.apexes.borrow();
+            let apex = apexes.as_ref().ok_or(ResponseCode::ServFail)?.of(&zone::text(&query.name));
+            let apex = apex.filter(|apex| query.query_class == DNSClass::IN && query.name == apex.name);
+            apex.ok_or(ResponseCode::NotAuth)?.settings.domain.clone()
+        };
+        let version = self.versions.of(&domain).ok_or(ResponseCode::ServFail)?;
         if query.query_type == RecordType::AXFR && !transport.is_tcp() {
             return Err(ResponseCode::FormErr);
         }

@@ -19,21 +19,26 @@ use plan::{
 use tokio::{sync::watch, time::sleep};
 
 use super::*;
-use crate::dns::{
-    apex::{Apex, ZoneSettings},
-    hosts::{HostRecords, Hosts},
-    tsig::unix_time,
+use crate::{
+    dns::{
+        apex::ZoneSettings,
+        apexes::{Apexes, OtherZone},
+        hosts::{HostRecords, Hosts},
+        tsig::unix_time,
+    },
+    store::ancestors::Ancestors,
 };
 
 const LIMIT: usize = 5;
 const OUTSIDE: Transport = Transport::Udp(IpAddr::V4(std::net::Ipv4Addr::new(192, 0, 2, 1)));
-const TCP: Transport = Transport::Tcp(IpAddr::V4(std::net::Ipv4Addr::LOCALHOST));
-const MOMENT: Duration = Duration::from_millis(2100);
+pub(super) const TCP: Transport = Transport::Tcp(IpAddr::V4(std::net::Ipv4Addr::LOCALHOST));
+pub(super) const MOMENT: Duration = Duration::from_millis(2100);
 
 #[derive(Default)]
 pub(super) struct Plans {
-    is_synced: AtomicBool,
+    pub(super) is_synced: AtomicBool,
     plans: Mutex<BTreeMap<Host, Arc<Plan>>>,
+    ancestors: Ancestors,
     changes: watch::Sender<()>,
 }
 
@@ -44,6 +49,10 @@ impl Hosts for Plans {
 
     fn records(&self, host: &str) -> Option<Arc<dyn HostRecords>> {
         Some(self.plans.lock().get(host).cloned()?)
+    }
+
+    fn has_host_under(&self, name: &str) -> bool {
+        self.ancestors.contains(name)
     }
 
     fn names(&self) -> Vec<Host> {
@@ -69,8 +78,17 @@ impl Plans {
     }
 
     pub(super) fn set(&self, label: &str, answer: Answer) {
-        let host = zone().host(&format!("{label}.apps.test")).unwrap();
-        self.plans.lock().insert(host, Arc::new(Plan { answer, ..Plan::default() }));
+        self.put(&format!("{label}.apps.test"), Some(Plan { answer, ..Plan::default() }));
+    }
+
+    /// `None` removes the host.
+    pub(super) fn put(&self, name: &str, plan: Option<Plan>) {
+        let (host, exists) = (name.parse::<Zone>().unwrap().host(name).unwrap(), plan.is_some());
+        let former = match plan {
+            Some(plan) => self.plans.lock().insert(host.clone(), Arc::new(plan)),
+            None => self.plans.lock().remove(&host),
+        };
+        self.ancestors.note(&host, former.is_some(), exists);
         self.changes.send_replace(());
     }
 }
@@ -83,13 +101,25 @@ fn key(name: &str, secret: &str) -> TSigner {
     TSigner::new(secret.into(), TsigAlgorithm::HmacSha256, Name::from_ascii(name).unwrap(), 300).unwrap()
 }
 
-pub(super) fn server(plans: &Arc<Plans>, last_serial: u32) -> Arc<Responder> {
+/// `apps.test` with a TTL of 10, and these zones with theirs.
+pub(super) fn apexes(others: &[(&str, u32)]) -> Option<Apexes> {
     let name_servers = vec![("ns.apps.test".into(), Some([IpAddr::from([127, 0, 0, 53])].into()))];
-    let apex =
-        watch::channel(Some(Apex::new(ZoneSettings { domain: zone(), ttl: 10, name_servers }).unwrap())).1;
+    let others = others.iter().map(|(domain, ttl)| OtherZone { domain: domain.parse().unwrap(), ttl: *ttl });
+    Some(Apexes::new(ZoneSettings { domain: zone(), ttl: 10, name_servers }, others.collect()).unwrap())
+}
+
+pub(super) fn server(plans: &Arc<Plans>, last_serial: u32) -> Arc<Responder> {
+    server_of(plans, watch::channel(apexes(&[])).1, last_serial)
+}
+
+pub(super) fn server_of(
+    plans: &Arc<Plans>,
+    apexes: watch::Receiver<Option<Apexes>>,
+    last_serial: u32,
+) -> Arc<Responder> {
     let data = ZoneData {
         hosts: Arc::<Plans>::clone(plans),
-        apex,
+        apexes,
         serial: watch::Sender::new(last_serial),
         geo: Default::default(),
     };
@@ -109,12 +139,12 @@ fn messages(server: &Responder, request: &Message, transport: Transport) -> Vec<
     }
 }
 
-fn ask(server: &Responder, request: &Message, transport: Transport) -> Message {
+pub(super) fn ask(server: &Responder, request: &Message, transport: Transport) -> Message {
     Message::from_vec(&messages(server, request, transport)[0]).unwrap()
 }
 
 /// Signs the request, and verifies each response.
-fn ask_signed(server: &Responder, mut request: Message, transport: Transport) -> Vec<Message> {
+pub(super) fn ask_signed(server: &Responder, mut request: Message, transport: Transport) -> Vec<Message> {
     let mut verifier = request.finalize(&key("Transfer", "secret"), unix_time()).unwrap().unwrap();
     let verified = messages(server, &request, transport).into_iter().map(|bytes| {
         verifier.verify(&bytes).unwrap();
@@ -226,7 +256,7 @@ async fn ixfr_gets_the_whole_zone_only_over_tcp_and_when_the_secondary_is_behind
         [(now - 1, TCP, 5), (now, TCP, 1), (now + 1, TCP, 1), (now - 1, OUTSIDE, 1)]
     {
         let mut request = query("apps.test", RecordType::IXFR);
-        request.authorities.push(server.data.apex.borrow().as_ref().unwrap().soa(held));
+        request.authorities.push(server.versions.of(&zone()).unwrap().apex.soa(held));
         assert_eq!(ask_signed(&server, request, transport)[0].answers.len(), records);
     }
 }

@@ -29,7 +29,8 @@ impl Transfer {
     pub(super) fn new(version: Arc<Version>, frame: Message, signer: Signer) -> Self {
         let (apex, ttl) = (&version.apex, version.apex.settings.ttl);
         let soa = apex.soa(version.serial);
-        let start = Vec::from_iter(once(soa.clone()).chain(apex.ns_records()).chain(apex.glue()));
+        let name_servers = once(apex).chain(&version.delegated).flat_map(|zone| zone.ns_records());
+        let start = Vec::from_iter(once(soa.clone()).chain(name_servers).chain(apex.glue()));
         let hosts = (0..version.hosts.len()).flat_map(move |position| records(&version.hosts[position], ttl));
         Self { frame, signer, records: Box::new(start.into_iter().chain(hosts).chain(once(soa))) }
     }

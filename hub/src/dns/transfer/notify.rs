@@ -1,14 +1,15 @@
-//! Tells a secondary that the zone has changed (RFC 1996).
+//! Tells a secondary that a zone has changed (RFC 1996).
 
 use std::{
+    collections::BTreeMap,
     future::pending,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, ensure};
-use fleetgate_shared::scheduling::Doubling;
+use fleetgate_shared::{host_naming::Zone, scheduling::Doubling};
+use futures::future::join_all;
 use hickory_proto::{
     op::{Message, OpCode, Query, ResponseCode},
     rr::{RecordType, TSigner},
@@ -16,10 +17,10 @@ use hickory_proto::{
 use tokio::{
     net::UdpSocket,
     sync::watch,
-    time::{sleep, timeout},
+    time::{Instant, sleep_until, timeout},
 };
 
-use super::versions::Version;
+use super::versions::{Current, Version};
 use crate::dns::{counters::Counters, tsig::unix_time};
 
 const DEADLINE: Duration = Duration::from_secs(1);
@@ -32,30 +33,56 @@ pub(in crate::dns) struct Notifier {
     pub(in crate::dns) counters: Counters,
 }
 
+/// The last NOTIFY for one zone.
+struct Sent {
+    serial: u32,
+    /// Of this serial.
+    failures: u32,
+    /// `None` once it is acknowledged.
+    retry: Option<Instant>,
+}
+
 impl Notifier {
-    /// Announces each version until the secondary acknowledges it or the next is made. It never ends.
-    pub(in crate::dns) async fn run(
-        self,
-        secondary: SocketAddr,
-        mut versions: watch::Receiver<Option<Arc<Version>>>,
-    ) {
-        let Counters { notifies_acknowledged: acknowledged, notifies_failed: failed, .. } = &self.counters;
-        let (mut failures, mut is_failing) = (0, false);
+    /// Announces each version of each zone until the secondary acknowledges it or the next is made. It never ends.
+    pub(in crate::dns) async fn run(self, secondary: SocketAddr, mut versions: watch::Receiver<Current>) {
+        let mut sent: BTreeMap<Zone, Sent> = BTreeMap::new();
         loop {
-            let Some(version) = versions.borrow_and_update().clone() else {
-                changed(&mut versions).await;
-                continue;
-            };
-            let outcome = self.send(secondary, &version).await;
-            if let (Err(error), false) = (&outcome, is_failing) {
-                tracing::warn!(%secondary, cause = format!("{error:#}"), "cannot notify a secondary name server");
+            let current = versions.borrow_and_update().clone();
+            let mut announcing = Vec::new();
+            for (domain, version) in &current {
+                announcing.push(self.announce(secondary, version, sent.remove(domain)));
             }
-            is_failing = outcome.is_err();
-            if is_failing { failed } else { acknowledged }.inc();
-            failures = tokio::select! {
-                () = changed(&mut versions) => 0,
-                () = sleep(RETRY.delay(failures)), if is_failing => failures.saturating_add(1),
-            };
+            let outcomes = join_all(announcing).await;
+            sent = current.keys().cloned().zip(outcomes).collect();
+            let retry = sent.values().filter_map(|sent| sent.retry).min();
+            tokio::select! {
+                () = changed(&mut versions) => {}
+                () = sleep_until(retry.unwrap_or_else(Instant::now)), if retry.is_some() => {}
+            }
+        }
+    }
+
+    /// Sends a NOTIFY, if one is due.
+    async fn announce(&self, secondary: SocketAddr, version: &Version, last: Option<Sent>) -> Sent {
+        let (serial, was_failing) = (version.serial, last.as_ref().is_some_and(|last| last.retry.is_some()));
+        let failures = match last.filter(|last| last.serial == serial) {
+            Some(last) if last.retry.is_none_or(|retry| Instant::now() < retry) => return last,
+            Some(last) => last.failures,
+            None => 0,
+        };
+        let Err(error) = self.send(secondary, version).await else {
+            self.counters.notifies_acknowledged.inc();
+            return Sent { serial, failures: 0, retry: None };
+        };
+        if !was_failing {
+            let zone = &version.apex.settings.domain;
+            tracing::warn!(%secondary, %zone, cause = format!("{error:#}"), "cannot notify a secondary name server");
+        }
+        self.counters.notifies_failed.inc();
+        Sent {
+            serial,
+            failures: failures.saturating_add(1),
+            retry: Some(Instant::now() + RETRY.delay(failures)),
         }
     }
 

@@ -1,17 +1,17 @@
-//! The zone's serial, and the contents that each serial stands for.
+//! Each zone's serial, and the contents that each serial stands for.
 //!
 //! A serial is the Unix time of a change, and there is at most one a second. So it never runs ahead of the clock, and a
 //! restarted server, or another replica behind the same address, carries on above it without any stored state.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
-use fleetgate_shared::host_naming::Host;
+use fleetgate_shared::host_naming::{Host, Zone};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
 };
 
-use crate::dns::{apex::Apex, hosts::Hosts, tsig::unix_time};
+use crate::dns::{apex::Apex, apexes::Apexes, hosts::Hosts, tsig::unix_time};
 
 /// How often a zone that can be transferred gets a new serial without a change. A secondary may hold a later serial of
 /// another replica, which has since gone. It would then keep that replica's view, and in the end let the zone expire.
@@ -21,11 +21,18 @@ const RENEWAL: Duration = Duration::from_secs(300);
 const SETTLED: Duration = Duration::from_secs(10);
 const AWAIT_HOSTS: Duration = Duration::from_millis(20);
 
-/// The whole zone under one serial.
+/// Empty until all zones are known.
+pub(in crate::dns) type Current = BTreeMap<Zone, Arc<Version>>;
+
+/// A whole zone under one serial.
 pub(in crate::dns) struct Version {
     pub(in crate::dns) serial: u32,
     pub(in crate::dns) apex: Apex,
+    /// The zones directly inside it.
+    pub(super) delegated: Vec<Apex>,
     pub(super) hosts: Vec<HostVersion>,
+    /// When it gets a new serial even without a change.
+    renewal: Instant,
 }
 
 #[derive(PartialEq)]
@@ -40,80 +47,99 @@ pub(super) struct HostVersion {
 
 pub(in crate::dns) struct Versions {
     hosts: Arc<dyn Hosts>,
-    apex: watch::Receiver<Option<Apex>>,
+    apexes: watch::Receiver<Option<Apexes>>,
+    /// The latest of any zone.
     serial: watch::Sender<u32>,
-    current: watch::Sender<Option<Arc<Version>>>,
+    current: watch::Sender<Current>,
 }
 
 impl Versions {
     pub(in crate::dns) fn new(
         hosts: Arc<dyn Hosts>,
-        apex: watch::Receiver<Option<Apex>>,
+        apexes: watch::Receiver<Option<Apexes>>,
         serial: watch::Sender<u32>,
     ) -> Self {
         serial.send_modify(|serial| *serial = serial.wrapping_add(1).max(clock()));
-        let versions = Self { hosts, apex, serial, current: watch::Sender::new(None) };
+        let versions = Self { hosts, apexes, serial, current: watch::Sender::default() };
         versions.update(false);
         versions
     }
 
-    /// It holds `None` until the whole zone is known.
-    pub(in crate::dns) fn subscribe(&self) -> watch::Receiver<Option<Arc<Version>>> {
+    pub(in crate::dns) fn subscribe(&self) -> watch::Receiver<Current> {
         self.current.subscribe()
     }
 
-    /// Makes a version whenever the zone has changed, and never ends.
+    pub(in crate::dns) fn of(&self, domain: &Zone) -> Option<Arc<Version>> {
+        self.current.borrow().get(domain).cloned()
+    }
+
+    pub(in crate::dns) fn serial_of(&self, domain: &Zone) -> u32 {
+        self.of(domain).map_or_else(|| *self.serial.borrow(), |version| version.serial)
+    }
+
+    /// Makes a version whenever a zone has changed, and never ends.
     pub(in crate::dns) async fn follow(&self, renews: bool) {
-        let (mut hosts, mut apex) = (self.hosts.changes(), self.apex.clone());
-        let mut renewal = Instant::now() + SETTLED;
-        while self.current.borrow().is_none() {
+        let (mut hosts, mut apexes) = (self.hosts.changes(), self.apexes.clone());
+        while self.current.borrow().is_empty() {
             sleep(AWAIT_HOSTS).await;
             self.update(false);
         }
         loop {
             next_second().await;
             hosts.mark_unchanged();
-            apex.mark_unchanged();
+            apexes.mark_unchanged();
             // Nothing signals that the hosts are known again.
-            if !self.hosts.is_synced() {
+            if !self.hosts.is_synced() || self.update(renews) {
                 continue;
             }
-            let is_due = renews && renewal <= Instant::now();
-            if self.update(false) {
-                renewal = Instant::now() + SETTLED;
-                continue;
-            }
-            if is_due {
-                self.update(true);
-                renewal = Instant::now() + RENEWAL;
-                continue;
-            }
+            let renewal = self.current.borrow().values().map(|version| version.renewal).min();
             tokio::select! {
                 Ok(()) = hosts.changed() => {}
-                Ok(()) = apex.changed() => {}
-                () = sleep_until(renewal), if renews => {}
+                Ok(()) = apexes.changed() => {}
+                () = sleep_until(renewal.unwrap_or_else(Instant::now)), if renews => {}
                 else => std::future::pending().await,
             }
         }
     }
 
-    /// Returns whether it made a version. It never makes one of a part of the zone, which a secondary would take for
-    /// all of it.
-    fn update(&self, even_if_equal: bool) -> bool {
-        let is_whole = |apex: &Apex| self.hosts.is_synced() && apex.is_complete();
-        let Some(apex) = self.apex.borrow().clone().filter(is_whole) else { return false };
-        let (hosts, last) = (self.read_hosts(), *self.serial.borrow());
-        let serial = match self.current.borrow().as_deref() {
-            // `new` has raised the serial already, and nothing was transferred under it.
-            None => last,
-            Some(it) if !even_if_equal && it.apex.settings == apex.settings && it.hosts == hosts => {
-                return false;
+    /// Returns whether it made or dropped a version. It never makes one of a part of a zone, which a secondary would
+    /// take for all of it.
+    fn update(&self, renews: bool) -> bool {
+        let is_synced = self.hosts.is_synced();
+        let is_whole = |apexes: &Apexes| is_synced && apexes.all().all(Apex::is_complete);
+        let Some(apexes) = self.apexes.borrow().clone().filter(is_whole) else { return false };
+        let mut by_zone: BTreeMap<&Zone, Vec<HostVersion>> = BTreeMap::new();
+        for host in self.read_hosts() {
+            if let Some(apex) = apexes.of(host.host.as_str()) {
+                by_zone.entry(&apex.settings.domain).or_default().push(host);
             }
-            Some(_) => last.wrapping_add(1),
         }
-        .max(clock());
+        let former = self.current.borrow().clone();
+        let (last, now) = (*self.serial.borrow(), Instant::now());
+        // `new` has raised the serial already, and nothing was transferred under it.
+        let serial = if former.is_empty() { last } else { last.wrapping_add(1) }.max(clock());
+        let (mut current, mut has_new) = (Current::new(), false);
+        for apex in apexes.all() {
+            let domain = &apex.settings.domain;
+            let (delegated, hosts) = (apexes.delegated_by(apex), by_zone.remove(domain).unwrap_or_default());
+            let equal = former
+                .get(domain)
+                .filter(|it| it.apex == *apex && it.delegated == delegated && it.hosts == hosts);
+            let version = match equal {
+                Some(version) if !renews || now < version.renewal => Arc::clone(version),
+                _ => {
+                    has_new = true;
+                    let renewal = now + if equal.is_some() { RENEWAL } else { SETTLED };
+                    Arc::new(Version { serial, apex: apex.clone(), delegated, hosts, renewal })
+                }
+            };
+            current.insert(domain.clone(), version);
+        }
+        if !has_new && current.len() == former.len() {
+            return false;
+        }
         // In this order, a secondary that sees a serial can always transfer it.
-        self.current.send_replace(Some(Arc::new(Version { serial, apex, hosts })));
+        self.current.send_replace(current);
         self.serial.send_if_modified(|stored| std::mem::replace(stored, serial) != serial);
         true
     }

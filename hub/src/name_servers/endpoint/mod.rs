@@ -28,7 +28,7 @@ use self::{snapshot::Snapshots, statuses::Statuses};
 use super::protocol::{Call, Mismatch, Offer, PATH};
 use crate::{
     body::{self, BadBody},
-    dns::apex::Apex,
+    dns::apexes::Apexes,
     store::{
         identity::{Identity, token_hash},
         index::Index,
@@ -49,7 +49,7 @@ const RECHECK: Duration = Duration::from_secs(1);
 pub(crate) struct Endpoint {
     index: Arc<Index>,
     identity: Arc<Identity>,
-    apex: watch::Receiver<Option<Apex>>,
+    apexes: watch::Receiver<Option<Apexes>>,
     stopping: CancellationToken,
     snapshots: Mutex<Snapshots>,
     statuses: Statuses,
@@ -86,11 +86,11 @@ impl Endpoint {
         writer: Writer,
         index: Arc<Index>,
         identity: Arc<Identity>,
-        apex: watch::Receiver<Option<Apex>>,
+        apexes: watch::Receiver<Option<Apexes>>,
         stopping: CancellationToken,
     ) -> Arc<Self> {
         let statuses = Statuses::new(writer, Arc::clone(&index), Arc::clone(&identity));
-        Arc::new(Self { index, identity, apex, stopping, snapshots: Mutex::default(), statuses })
+        Arc::new(Self { index, identity, apexes, stopping, snapshots: Mutex::default(), statuses })
     }
 
     pub(crate) fn router(self: Arc<Self>) -> Router {
@@ -136,8 +136,8 @@ async fn follow(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Resu
     verdict?;
 
     let subscriptions = &endpoint.index.subscriptions;
-    let (mut hosts, mut fleet, mut apex) =
-        (subscriptions.any_host(), subscriptions.fleet(), endpoint.apex.clone());
+    let (mut hosts, mut fleet, mut apexes) =
+        (subscriptions.any_host(), subscriptions.fleet(), endpoint.apexes.clone());
     hosts.mark_changed();
     let (mut debouncer, mut is_exact) = (Debouncer::default(), false);
     loop {
@@ -151,11 +151,11 @@ async fn follow(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Resu
             }
             Ok(()) = hosts.changed() => true,
             Ok(()) = fleet.changed() => true,
-            Ok(()) = apex.changed() => true,
+            Ok(()) = apexes.changed() => true,
             () = endpoint.stopping.cancelled() => break,
             () = sleep(RECHECK) => false,
         };
-        let zone = apex.borrow().as_ref().filter(|_| has_changed).map(|apex| apex.settings.clone());
+        let zone = apexes.borrow().as_ref().filter(|_| has_changed).map(|apexes| apexes.default.clone());
         let update = zone.and_then(|zone| {
             endpoint
                 .snapshots

@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use plan::{HUB, Plan, answer::Observations, delivery::WebhookConfig, recovery::Progress};
 
 use crate::{
-    dns::apex::ZoneSettings,
+    dns::{apex::ZoneSettings, apexes::OtherZone},
     name_servers::protocol::{Call, Digested, Entry, Head, Offer, PARTS, Part, Update, digest_of, part_of},
     store::{identity::Identity, index::Index, webhook_config},
 };
@@ -39,8 +39,13 @@ pub(super) struct Snapshot {
 impl Snapshots {
     pub(super) fn take(&mut self, index: &Index, identity: &Identity, zone: ZoneSettings) -> Snapshot {
         // Read before the plans, so that no cluster counts as reported while the plans lack its report.
-        let head =
-            Head { zone, cas: cas(index), clusters: progress(index, identity), clients: clients(index) };
+        let head = Head {
+            zone,
+            zones: OtherZone::all_of(&index.zones()),
+            cas: cas(index),
+            clusters: progress(index, identity),
+            clients: clients(index),
+        };
         let mut is_stale = [self.parts.is_empty(); PARTS as usize];
         let recency = index.with_plans(|plans, observed, recency| {
             let mut former = std::mem::take(&mut self.hosts);

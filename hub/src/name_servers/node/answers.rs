@@ -11,7 +11,7 @@ use plan::answer::{
 
 use super::{Node, copy::ZoneCopy, state_dir::Stored};
 use crate::{
-    dns::{apex::Apex, hosts::HostRecords},
+    dns::{apexes::Apexes, hosts::HostRecords},
     name_servers::protocol::{Entry, Update},
     store::followed::Followed,
 };
@@ -118,19 +118,27 @@ impl Node {
         if copy.inheritance.review(&copy.head.content.clusters, &reachable.collect(), Timestamp::now()) {
             let served = self.records.iter().map(|entry| entry.key().clone());
             let hosts = served.chain(copy.hosts()).collect();
+            // `adopt` has parsed all of these names before.
+            if let Ok(apexes) = copy.apexes() {
+                self.serve(apexes);
+            }
             self.answer_again(&mut state, hosts);
         }
     }
 
-    /// The hosts come before the zone's own records, which are the sign that the name server may answer.
+    /// The hosts come before the zones' own records, which are the sign that the name server may answer.
     fn adopt(&self, state: &mut State, copy: ZoneCopy, touched: BTreeSet<Host>) -> anyhow::Result<()> {
-        let apex = Apex::new(copy.head.content.zone.clone())?;
+        let apexes = copy.apexes()?;
         state.copy = Some(copy);
         self.answer_again(state, touched);
-        if self.apex.borrow().as_ref().is_none_or(|former| former.settings != apex.settings) {
-            self.apex.send_replace(Some(apex));
-        }
+        self.serve(apexes);
         Ok(())
+    }
+
+    fn serve(&self, apexes: Apexes) {
+        if self.apexes.borrow().as_ref() != Some(&apexes) {
+            self.apexes.send_replace(Some(apexes));
+        }
     }
 
     fn answer_again(&self, state: &mut State, hosts: BTreeSet<Host>) {
@@ -140,6 +148,7 @@ impl Node {
                 Some(records) => self.records.insert(host.clone(), Arc::clone(records)),
                 None => self.records.remove(&host).map(|(_, former)| former),
             };
+            self.ancestors.note(&host, former.is_some(), records.is_some());
             let (former, now) = (&former.unwrap_or_default().answer, &records.unwrap_or_default().answer);
             state.names.track(&host, former.names.iter().collect(), now.names.iter().collect());
             state.targets.track(&host, former.targets.iter().collect(), now.targets.iter().collect());

@@ -9,8 +9,9 @@ use fleetgate_shared::{api::NameServer, host_naming::Host};
 use plan::{answer::Candidates, recovery::Inheritance};
 use serde::{Deserialize, Serialize};
 
-use crate::name_servers::protocol::{
-    Call, Digested, Entry, Head, MAX_CHALLENGES, Origin, Part, Update, part_of,
+use crate::{
+    dns::apexes::{Apexes, OtherZone},
+    name_servers::protocol::{Call, Digested, Entry, Head, MAX_CHALLENGES, Origin, Part, Update, part_of},
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -20,6 +21,9 @@ pub(super) struct ZoneCopy {
     pub(super) head: Digested<Head>,
     parts: BTreeMap<u8, Arc<Digested<Part>>>,
     pub(super) inheritance: Inheritance,
+    /// The zones that a restored hub lacks, because they were added after its backup.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    inherited_zones: Vec<OtherZone>,
 }
 
 impl ZoneCopy {
@@ -40,9 +44,19 @@ impl ZoneCopy {
             }
             None => former.map(|former| former.inheritance.clone()).unwrap_or_default(),
         };
+        let mut inherited_zones = match restored {
+            Some(former) => former.zones(),
+            None => former.map(|former| former.inherited_zones.clone()).unwrap_or_default(),
+        };
+        inherited_zones.retain(|zone| head.content.zones.iter().all(|it| it.domain != zone.domain));
         let origin = Origin { hub: offer.hub, epoch: offer.epoch, changed_at: offer.recency.changed_at };
-        let mut copy =
-            Self { origin, head, parts: former.map(|it| it.parts.clone()).unwrap_or_default(), inheritance };
+        let mut copy = Self {
+            origin,
+            head,
+            parts: former.map(|it| it.parts.clone()).unwrap_or_default(),
+            inheritance,
+            inherited_zones,
+        };
         let moved = former.filter(|former| former.head.content.clients != copy.head.content.clients);
         let mut touched = restored.or(moved).map(Self::hosts).unwrap_or_default();
         for (number, part) in parts {
@@ -53,6 +67,17 @@ impl ZoneCopy {
             touched.extend(hosts.filter(|host| old(host) != part.content.get(*host)).cloned());
         }
         Ok((copy, touched))
+    }
+
+    pub(super) fn apexes(&self) -> anyhow::Result<Apexes> {
+        Apexes::new(self.head.content.zone.clone(), self.zones())
+    }
+
+    /// An inherited zone is served for as long as one of its hosts is inherited.
+    fn zones(&self) -> Vec<OtherZone> {
+        let has_host =
+            |zone: &&OtherZone| self.inheritance.hosts().any(|host| zone.domain.contains(host.as_str()));
+        self.head.content.zones.iter().chain(self.inherited_zones.iter().filter(has_host)).cloned().collect()
     }
 
     pub(super) fn hosts(&self) -> BTreeSet<Host> {

@@ -1,4 +1,4 @@
-//! A name server: its copy of the zone, and the tasks that keep that current.
+//! A name server: its copy of the zones, and the tasks that keep that current.
 
 mod answers;
 mod copy;
@@ -19,13 +19,13 @@ use self::{
 };
 use crate::{
     dns::{
-        apex::Apex,
+        apexes::Apexes,
         geo::Geo,
         hosts::{HostRecords, Hosts},
         zone::ZoneData,
     },
     hosts::{lookups::Lookups, probes::Prober},
-    store::followed::follow_each,
+    store::{ancestors::Ancestors, followed::follow_each},
 };
 
 /// How often the clusters that are inherited from before a restore are looked at.
@@ -35,7 +35,8 @@ pub(crate) struct Node {
     state: Mutex<State>,
     /// Kept outside `state`'s lock, so that a DNS query never waits for planning.
     records: DashMap<Host, Arc<Records>>,
-    apex: watch::Sender<Option<Apex>>,
+    ancestors: Ancestors,
+    apexes: watch::Sender<Option<Apexes>>,
     serial: watch::Sender<u32>,
     /// Signals a change of anything that is served or stored.
     changes: watch::Sender<()>,
@@ -50,7 +51,8 @@ impl Node {
         let node = Self {
             state: Mutex::default(),
             records: DashMap::new(),
-            apex: watch::Sender::new(None),
+            ancestors: Ancestors::default(),
+            apexes: watch::Sender::new(None),
             serial: watch::Sender::new(stored.as_ref().map_or(0, |stored| stored.serial)),
             changes: watch::Sender::default(),
             directory,
@@ -63,14 +65,14 @@ impl Node {
     pub(crate) fn zone_data(self: &Arc<Self>) -> ZoneData {
         ZoneData {
             hosts: Arc::<Self>::clone(self),
-            apex: self.apex.subscribe(),
+            apexes: self.apexes.subscribe(),
             serial: self.serial.clone(),
             geo: Geo::default(),
         }
     }
 
     pub(crate) fn has_zone(&self) -> bool {
-        self.apex.borrow().is_some()
+        self.apexes.borrow().is_some()
     }
 
     pub(crate) fn host_count(&self) -> usize {
@@ -128,6 +130,10 @@ impl Hosts for Node {
 
     fn records(&self, host: &str) -> Option<Arc<dyn HostRecords>> {
         Some(Arc::<Records>::clone(&*self.records.get(host)?))
+    }
+
+    fn has_host_under(&self, name: &str) -> bool {
+        self.ancestors.contains(name)
     }
 
     fn names(&self) -> Vec<Host> {

@@ -43,7 +43,7 @@ use tokio::sync::watch;
 
 pub(crate) use self::{feed::Indexed, findings::Reporter};
 use self::{freshness::Freshness, recovery::Recovery, state::State};
-use super::{source, subscriptions::Subscriptions};
+use super::{ancestors::Ancestors, source, subscriptions::Subscriptions};
 
 pub(crate) struct Index {
     /// Changed only under the write lock of `state`, and readable without that.
@@ -53,6 +53,8 @@ pub(crate) struct Index {
     state: RwLock<State>,
     /// Kept outside `state`'s lock, so that a DNS query never waits for planning.
     plans: DashMap<Host, Arc<Plan>>,
+    /// Of the hosts that exist in DNS.
+    pub(crate) ancestors: Ancestors,
     /// The hosts that are to be planned again later.
     replans: WorkQueue<Host>,
     synced: watch::Sender<bool>,
@@ -87,6 +89,7 @@ impl Index {
             plan_duration,
             state: RwLock::default(),
             plans: DashMap::new(),
+            ancestors: Ancestors::default(),
             replans: WorkQueue::default(),
             synced: watch::Sender::default(),
             recovery: watch::Sender::default(),

@@ -135,6 +135,7 @@ impl Index {
             self.plans.remove(host).map(|(_, former)| former)
         }
         .unwrap_or_default();
+        self.ancestors.note(host, former.owner.is_some(), plan.owner.is_some());
         state.names.track(host, former.answer.names.iter().collect(), plan.answer.names.iter().collect());
         state.targets.track(
             host,
