@@ -11,7 +11,7 @@ use model::{
     route::{KeyState, Route},
 };
 
-use crate::{holders::Holders, issuer::BUILTIN, record::READY, renewal};
+use crate::{holders::Holders, issuer::BUILTIN, record::READY, renewal, wildcard};
 
 pub const DEFAULT_LIFE: Duration = Duration::from_secs(90 * 24 * 3600);
 /// A new certificate is valid from a little earlier, for clients whose clock is behind.
@@ -110,8 +110,9 @@ impl SourceKey {
         same_names.then_some(leaf)
     }
 
+    /// A zone's wildcard serves every owner.
     pub fn leaf_for(&self, owner: &str) -> Option<&Leaf> {
-        self.leaf.as_ref().filter(|_| self.owner == owner)
+        self.leaf.as_ref().filter(|_| self.owner == owner || self.owner == wildcard::OWNER)
     }
 }
 

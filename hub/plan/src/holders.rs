@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use crate::{Fleet, HUB, Plan, Request, certificate::SourceKey};
+use crate::{Fleet, HUB, Plan, Request, certificate::SourceKey, wildcard};
 
 /// Enough of a cluster's UID to tell it from the next cluster of the same name.
 const UID_PREFIX: usize = 8;
@@ -60,8 +60,14 @@ impl Holders {
     pub(crate) fn without_right(&self, host: &str, owner: &str, fleet: &dyn Fleet) -> Option<&str> {
         let (namespace, isolated) =
             owner.split_once('@').map_or((owner, false), |(namespace, _)| (namespace, true));
+        let is_allowed = |cluster: &str| {
+            if owner == wildcard::OWNER {
+                return fleet.wildcard_offer(host).is_some_and(|offer| offer.tolerates(cluster));
+            }
+            fleet.place(cluster, namespace).gives_key(isolated) || fleet.held_place(host, cluster).is_some()
+        };
         let has_right = |cluster: &str| {
-            (fleet.place(cluster, namespace).gives_key(isolated) || fleet.held_place(host, cluster).is_some())
+            is_allowed(cluster)
                 && self.lists(cluster, fleet)
                 && fleet.cluster(cluster).is_some_and(|known| !known.is_orphaned())
         };

@@ -34,6 +34,7 @@ pub mod silence;
 pub mod slices;
 #[cfg(test)]
 mod tests;
+pub mod wildcard;
 pub mod zone;
 
 use std::{
@@ -79,6 +80,11 @@ pub trait Fleet: Observations {
     /// Whether the route's cluster is about to lose its right to the key, by a removal that is not in force yet.
     fn is_losing_key(&self, _cluster: &str, _route: &Route) -> bool {
         false
+    }
+
+    /// The wildcard of the zone whose domain the name is directly under.
+    fn wildcard_offer(&self, _name: &str) -> Option<&wildcard::Offer> {
+        None
     }
 }
 
@@ -168,7 +174,7 @@ impl Plan {
     }
 
     pub fn certificate_names(&self, host: &Host) -> Vec<String> {
-        std::iter::once(host.to_string()).chain(self.certified.iter().cloned()).collect()
+        std::iter::once(wildcard::subject(host.as_str())).chain(self.certified.iter().cloned()).collect()
     }
 
     /// The flaws of the clusters that keep the host as a last resort.

@@ -12,7 +12,7 @@ use plan::{
     certificate::Early,
     holders::KeyReview,
     issuer::{BUILTIN, Choice},
-    revocation,
+    revocation, wildcard,
     zone::ServedZone,
 };
 use tokio::sync::watch;
@@ -91,8 +91,20 @@ impl Issuance {
             !zone.issuer.is_cert_manager()
         };
         tokio::join!(work(Lane::Own), self.issuers.usage().keep(&self.writer, &self.metrics), async {
-            cert_manager::dismiss(&self.writer, has_left_cert_manager).await;
-            tokio::join!(work(Lane::Renewals), work(Lane::NewNames), work(Lane::Others));
+            let mut zones = self.index.watch_zones();
+            let mut former = Arc::clone(&zones.borrow_and_update());
+            cert_manager::dismiss(&self.writer, &has_left_cert_manager).await;
+            // A ManagedZone changes its issuer without a restart.
+            let follow_zones = async {
+                while zones.changed().await.is_ok() {
+                    let had_some = former.all().any(|zone| zone.issuer.is_cert_manager());
+                    former = Arc::clone(&zones.borrow_and_update());
+                    if had_some {
+                        cert_manager::dismiss(&self.writer, &has_left_cert_manager).await;
+                    }
+                }
+            };
+            tokio::join!(work(Lane::Renewals), work(Lane::NewNames), work(Lane::Others), follow_zones);
         });
     }
 
@@ -131,19 +143,23 @@ impl Issuance {
         let known = self.index.host(&host);
         // Issue only for an Ingress that a cluster has reported, so that webhook calls cannot use up the issuer's
         // quota.
-        let Some(record) = known.record.as_ref().filter(|_| known.plan.needs_certificate) else {
+        let owner = match wildcard::domain_of(host.as_str()) {
+            Some(_) => Some(wildcard::OWNER),
+            None => known.record.as_ref().map(|record| record.spec.owner_namespace.as_str()),
+        };
+        let Some(owner) = owner.filter(|_| known.plan.needs_certificate && !known.uses_wildcard) else {
             replaced_early.remove(&host);
             return Ok(Outcome::Done);
         };
         // Wait for the first look-up of the custom hosts. An order placed without them would have to be repeated.
         let is_early = known.plan.awaits_proof && known.zone.issuer != Choice::Builtin;
-        if is_early || lane != Lane::of(&host, &record.spec.owner_namespace, &known) {
+        if is_early || lane != Lane::of(&host, owner, &known) {
             return Ok(Outcome::Done);
         }
         if !busy.insert(host.clone()) {
             return Ok(Outcome::requeue_at(Some(after(Timestamp::now(), WHILE_BUSY))));
         }
-        let outcome = self.advance(&host, &record.spec.owner_namespace, &known, replaced_early).await;
+        let outcome = self.advance(&host, owner, &known, replaced_early).await;
         busy.remove(&host);
         let failure = outcome.as_ref().map_or_else(reportable_cause, |step| step.failure.clone());
         if failure.is_some() && outcome.is_err() {

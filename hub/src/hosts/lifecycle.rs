@@ -13,9 +13,12 @@ use fleetgate_shared::{
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::ListParams};
-use plan::{certificate, release};
+use plan::{certificate, release, wildcard};
 
-use super::resolver::{HostResolver, Want};
+use super::{
+    resolver::{HostResolver, Want},
+    wildcard::Wildcards,
+};
 use crate::{
     certificates::issuer::{Issuer, Issuers, Key},
     store::{
@@ -42,6 +45,10 @@ impl Hosts {
 
     async fn reconcile(&self, host: Host) -> anyhow::Result<Outcome> {
         let known = self.index.host(&host);
+        let wildcards = Wildcards { writer: &self.writer, index: &self.index, issuers: &self.issuers };
+        if wildcard::domain_of(host.as_str()).is_some() {
+            return wildcards.reconcile(&host, &known).await;
+        }
         // A key that no cluster needs is never reissued, so issuance will not save its certificate for revocation. Do
         // that here.
         if let Some(key) =
@@ -53,8 +60,12 @@ impl Hosts {
         let Some(owner) = known.plan.owner.clone().filter(|_| known.plan.is_used()) else {
             return self.release_when_due(&host, &known).await;
         };
-        let want = Want { host, owner, certificate: known.plan.needs_certificate };
+        let want = Want { host, owner, certificate: known.plan.needs_certificate && !known.uses_wildcard };
         self.resolver.ensure(&self.writer, &want).await?;
+        if known.uses_wildcard {
+            wildcards.replace_own(&want.host, &want.owner, &known).await?;
+            return Ok(Outcome::Done);
+        }
         match (known.zone.issuer_ref(&want.owner).filter(|_| want.certificate), &known.certificate) {
             (Some(issuer), Some(stored)) => {
                 let wanted =

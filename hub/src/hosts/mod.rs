@@ -10,3 +10,4 @@ pub(crate) mod own_trouble;
 pub(crate) mod probes;
 pub(crate) mod resolver;
 pub(crate) mod statuses;
+mod wildcard;

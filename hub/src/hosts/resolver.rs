@@ -11,7 +11,7 @@ use fleetgate_shared::{
 };
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use plan::record::READY;
+use plan::{record::READY, wildcard};
 use tokio::sync::{Mutex, Semaphore};
 
 use super::{custom_domains, load_balancers, lookups::Lookups};
@@ -144,8 +144,11 @@ impl HostResolver {
             let record = writer.create_or_read(record(&writer.hub, want, reserved_by)).await?;
             want.allowed_by(Some(record.spec.owner_namespace))?;
         }
+        // Only the reconciler knows whether a host can use the zone's wildcard.
+        let needs_own =
+            want.certificate && !(known.zone.wildcard && reserved_by.is_some()) && !known.uses_wildcard;
         if let Some(issuer) =
-            known.zone.issuer_ref(&want.owner).filter(|_| want.certificate && known.certificate.is_none())
+            known.zone.issuer_ref(&want.owner).filter(|_| needs_own && known.certificate.is_none())
         {
             writer.create_or_read(certificate(&writer.hub, &want.host, issuer)).await?;
         }
@@ -153,7 +156,7 @@ impl HostResolver {
     }
 
     pub(crate) fn known_owner(&self, host: &Host) -> Option<String> {
-        self.index.plan(host.as_str())?.owner.clone()
+        self.index.plan(host.as_str())?.owner.clone().filter(|owner| owner != wildcard::OWNER)
     }
 
     fn exists(&self, want: &Want) -> bool {
@@ -161,6 +164,7 @@ impl HostResolver {
         known.record.is_some()
             && (known.certificate.is_some()
                 || !want.certificate
+                || known.zone.wildcard
                 || known.zone.issuer_ref(&want.owner).is_none())
     }
 }
@@ -180,9 +184,9 @@ fn record(hub: &HubId, want: &Want, reserved_by: Option<&str>) -> DNSRecord {
     DNSRecord { metadata: hub.metadata(want.host.as_str()), spec, status }
 }
 
-fn certificate(hub: &HubId, host: &Host, issuer: &str) -> Certificate {
+pub(super) fn certificate(hub: &HubId, host: &Host, issuer: &str) -> Certificate {
     let spec = CertificateSpec {
-        dns_names: vec![host.to_string()],
+        dns_names: vec![wildcard::subject(host.as_str())],
         secret_name: source::name(host),
         issuer_ref: IssuerRef { name: issuer.into() },
         duration: None,

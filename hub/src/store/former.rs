@@ -14,6 +14,7 @@ use plan::{
     certificate::SourceKey,
     holders::Holders,
     revocation::{Former, Situation},
+    wildcard,
 };
 use serde_json::json;
 
@@ -86,9 +87,11 @@ impl Stored {
     pub(crate) fn read(index: &Index, secret: &Secret) -> Option<Self> {
         let annotation = |key: &str| secret.annotations().get(key).map(String::as_str);
         let (_, digest) = secret.metadata.name.as_ref()?.rsplit_once(INFIX)?;
+        let name = annotation(HOST_ANNOTATION)?;
         Some(Self {
             seen: client::identity(&secret.metadata),
-            host: index.host_named(annotation(HOST_ANNOTATION)?)?,
+            // A wildcard is still revoked after its zone has gone.
+            host: index.host_named(name).or_else(|| wildcard::domain_of(name).and(wildcard::beside(name)))?,
             issuer: annotation(ISSUER_ANNOTATION)?.into(),
             digest: digest.into(),
             former: Former {
@@ -104,13 +107,15 @@ impl Stored {
     pub(crate) fn situation(&self, index: &Index, known: &HostView) -> Situation {
         let present = known.key.as_ref().filter(|key| key.pair.digest() == self.digest);
         let owner = known.record.as_ref().map(|record| record.spec.owner_namespace.as_str());
+        let is_served =
+            self.former.owner == wildcard::OWNER && index.serves_wildcard_key(&self.host, &self.digest);
         Situation {
             is_present: present.is_some(),
-            is_needed: known.plan.needs_certificate,
+            is_needed: known.plan.needs_certificate || is_served,
             is_exposed: index.with_fleet(|fleet| {
                 self.former.is_exposed(self.host.as_str(), present.map(|key| &key.holders), owner, fleet)
             }),
-            is_delivered: index.stale_copies(&self.host).is_empty(),
+            is_delivered: !is_served && index.stale_copies(&self.host).is_empty(),
         }
     }
 }

@@ -9,7 +9,7 @@ use fleetgate_shared::{
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::ObjectMeta};
-use plan::{certificate::SourceKey, holders::Holders};
+use plan::{certificate::SourceKey, holders::Holders, wildcard};
 use serde_json::{Value, json};
 
 use super::x509;
@@ -31,11 +31,12 @@ pub(crate) fn read(secret: &Secret) -> SourceKey {
     let (pair, name) = (KeyPair::from_secret(secret), secret.name_any());
     let annotation = |key: &str| secret.annotations().get(key).map(String::as_str).unwrap_or_default();
     let leaf = x509::inspect(&pair.certificate, &pair.key);
+    let subject = host_name(&name).map(wildcard::subject);
     SourceKey {
         owner: annotation(OWNER_ANNOTATION).into(),
         issuer: annotation(ISSUER_ANNOTATION).into(),
         holders: Holders::parse(annotation(HOLDERS_ANNOTATION)),
-        leaf: leaf.filter(|leaf| leaf.names.iter().any(|named| Some(named.as_str()) == host_name(&name))),
+        leaf: leaf.filter(|leaf| subject.is_some_and(|subject| leaf.names.contains(&subject))),
         pair: Arc::new(pair),
         seen: client::identity(&secret.metadata),
         created: secret.creation_timestamp(),

@@ -12,6 +12,7 @@ use plan::{
     after,
     certificate::{self, Leaf},
     issuer::BUILTIN,
+    wildcard,
 };
 use tokio::sync::watch;
 
@@ -32,11 +33,8 @@ impl Builtin {
         chain::check_signer_dates(&signer.certificate, need.now)?;
         chain::check_usage(&signer.certificate)?;
         let forbidden = chain::forbidden(&signer.certificate, &need.names);
-        ensure!(
-            !forbidden.contains(&need.host.to_string()),
-            "the CA's name constraints rule out {}",
-            need.host
-        );
+        let subject = wildcard::subject(need.host.as_str());
+        ensure!(!forbidden.contains(&subject), "the CA's name constraints rule out {subject}");
         let names = need.names.iter().filter(|name| !forbidden.contains(name)).cloned().collect();
         let need = Need { names, ..*need };
         let as_specified = need.usable.is_some_and(|key| {

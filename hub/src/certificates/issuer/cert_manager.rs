@@ -17,6 +17,7 @@ use kube::{
 use plan::{
     after,
     issuer::{CERT_MANAGER_GROUP, CertManagerIssuer},
+    wildcard,
 };
 use serde_json::{Value, json};
 
@@ -96,7 +97,7 @@ impl CertManager {
         });
         let stored = match api.get(name).await {
             Err(error) if client::is_missing(&error) => {
-                json_patch::merge(&mut spec, &subject(name));
+                json_patch::merge(&mut spec, &subject(&wildcard::subject(name)));
                 let (metadata, data) = (hub.metadata(name), json!({"spec": spec}));
                 let new =
                     DynamicObject { metadata, data, ..DynamicObject::new(name, &resource("Certificate")) };
@@ -112,7 +113,7 @@ impl CertManager {
             "cert-manager's Certificate {name} on the hub is not fleetgate's; delete or rename it"
         );
         if takes_subject(&stored.data, &spec) {
-            json_patch::merge(&mut spec, &subject(name));
+            json_patch::merge(&mut spec, &subject(&wildcard::subject(name)));
         }
         // Keep the fields that the hub does not set, such as `duration`. The operator may have set them.
         let mut merged = stored.data["spec"].clone();
@@ -136,7 +137,9 @@ impl CertManager {
         // Other errors are ignored, because the hub is not required to have the right to read issuers.
         match api(&self.writer.hub_cluster, kind).get(name).await {
             Err(error) if client::is_missing(&error) => {
-                return Some(format!("there is no {kind} {name}; create it, or change --issuer"));
+                return Some(format!(
+                    "there is no {kind} {name}; create it, or change --issuer or the zone's issuer"
+                ));
             }
             Ok(issuer) => {
                 if let Some(message) = condition(&issuer, "Ready", "False") {
@@ -178,8 +181,7 @@ fn takes_subject(stored: &Value, wanted: &Value) -> bool {
     !has_one && !works
 }
 
-const MISSING_CRD: &str =
-    "the hub's cluster has no CRD certificates.cert-manager.io; install cert-manager, or change --issuer";
+const MISSING_CRD: &str = "the hub's cluster has no CRD certificates.cert-manager.io; install cert-manager, or change --issuer or the zone's issuer";
 
 fn resource(kind: &str) -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk(CERT_MANAGER_GROUP, "v1", kind))

@@ -15,6 +15,7 @@ use plan::{
     HUB,
     certificate::{Leaf, SourceKey},
     issuer::Choice,
+    zone::ServedZone,
 };
 use tokio::sync::watch;
 
@@ -26,6 +27,9 @@ pub(crate) use self::{
 use super::authority::Current;
 use crate::store::{index::HostView, writer::Writer};
 
+/// How long an ACME challenge takes to reach every name server of a zone, once it is published.
+pub(crate) type Propagation = Box<dyn Fn(&ServedZone) -> Duration + Send + Sync>;
+
 /// Every kind of issuer. None calls anything before a host needs it.
 pub(crate) struct Issuers {
     builtin: Arc<Builtin>,
@@ -34,12 +38,11 @@ pub(crate) struct Issuers {
 }
 
 impl Issuers {
-    /// `propagation` is how long an ACME challenge takes to reach every name server of the zone.
     pub(crate) fn new(
         settings: &IssuerSettings,
         writer: Writer,
         authority: watch::Receiver<Current>,
-        propagation: Duration,
+        propagation: Propagation,
     ) -> anyhow::Result<Self> {
         let acme = Arc::new(Acme::new(settings, writer.clone(), propagation)?);
         Ok(Self { builtin: Arc::new(Builtin(authority)), acme, writer })

@@ -15,6 +15,7 @@ mod silence;
 mod state;
 #[cfg(test)]
 mod tests;
+mod wildcards;
 mod zones;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
@@ -36,6 +37,7 @@ use plan::{
     answer::health::{Health, Target},
     certificate::{SourceKey, is_stale},
     holders::KeyReview,
+    wildcard,
     zone::{ServedZone, Zones},
 };
 use prometheus::Histogram;
@@ -69,7 +71,10 @@ pub(crate) struct HostView {
     pub(crate) plan: Arc<Plan>,
     pub(crate) record: Option<Arc<DNSRecord>>,
     pub(crate) certificate: Option<Arc<Certificate>>,
+    /// The key that its clusters are given: its own, or the zone's wildcard.
     pub(crate) key: Option<Arc<SourceKey>>,
+    pub(crate) own_key: Option<Arc<SourceKey>>,
+    pub(crate) uses_wildcard: bool,
     /// Why the last attempt to issue failed.
     pub(crate) issue_failure: Option<String>,
     /// `None` until an outside provider has dealt with the host in this process.
@@ -120,17 +125,23 @@ impl Index {
 
     pub(crate) fn host(&self, host: &Host) -> HostView {
         let state = self.state.read();
+        let shared = state.wildcard_of(host);
+        // A wildcard's challenge is published with the zone's apex.
+        let published = wildcard::domain_of(host.as_str()).unwrap_or(host.as_str());
         HostView {
             zone: self.zone_of(host),
             plan: self.plan(host.as_str()).unwrap_or_default(),
             record: state.records.get(host.as_str()).cloned(),
             certificate: state.certificates.get(host.as_str()).cloned(),
-            key: state.keys.get(&source::name(host)).cloned(),
-            publication: state.publications.get(host).cloned(),
-            issue_failure: state.issue_failures.get(host).cloned(),
+            key: state.key_of(host).cloned(),
+            own_key: state.keys.get(&source::name(host)).cloned(),
+            uses_wildcard: shared.is_some(),
+            publication: state.publications.get(published).cloned(),
+            issue_failure: state.issue_failures.get(shared.as_ref().unwrap_or(host)).cloned(),
         }
     }
 
+    /// It includes the names under which zones' wildcards are stored. Those have no DNSRecord and no owner.
     pub(crate) fn hosts(&self) -> BTreeSet<Host> {
         self.known_hosts(&self.state.read())
     }
@@ -178,8 +189,13 @@ impl Index {
         let state = self.state.read();
         // A webhook-only replica reads no keys, and would count every certificate as missing.
         let certified = self.plans.iter().filter(|plan| state.delivers && plan.needs_certificate);
-        let leaves =
-            certified.map(|plan| state.keys.get(&source::name(plan.key()))?.leaf_for(plan.owner.as_ref()?));
+        // A wildcard counts once.
+        let leaves = certified.filter(|plan| state.wildcard_of(plan.key()).is_none()).map(|plan| {
+            state
+                .keys
+                .get(&source::name(plan.key()))?
+                .leaf_for(plan.owner.as_deref().unwrap_or(wildcard::OWNER))
+        });
         leaves.map(|leaf| leaf.map(|leaf| (leaf.not_before, leaf.not_after))).collect()
     }
 
@@ -237,7 +253,11 @@ impl Index {
     /// A queue that starts with every host and then gets each one that changes.
     pub(crate) fn subscribe(&self, debounce: Duration) -> Arc<WorkQueue<Host>> {
         let queue = self.subscriptions.hosts(debounce);
-        self.hosts().into_iter().for_each(|host| queue.add_after(host, debounce));
+        // A wildcard may be needed before it has any object.
+        let zones = self.zones();
+        let wildcards = zones.others.iter().filter_map(|zone| wildcard::host(&zone.domain));
+        let needed = wildcards.filter(|host| self.plans.contains_key(host));
+        self.hosts().into_iter().chain(needed).for_each(|host| queue.add_after(host, debounce));
         queue
     }
 
@@ -253,6 +273,9 @@ impl Index {
     }
 
     pub(crate) fn note_publication(&self, host: &Host, publication: Publication) {
+        if wildcard::domain_of(host.as_str()).is_some() {
+            return;
+        }
         let mut state = self.state.write();
         if state.publications.insert(host.clone(), publication.clone()) != Some(publication) {
             self.replan(&mut state, std::iter::once(host.clone()).collect());
@@ -262,7 +285,7 @@ impl Index {
     /// The published clusters whose copy of the host's key is not known to be the present one.
     pub(crate) fn stale_copies(&self, host: &Host) -> Vec<String> {
         let (state, plan) = (self.state.read(), self.plan(host.as_str()).unwrap_or_default());
-        let digest = state.keys.get(&source::name(host)).map(|key| key.pair.digest());
+        let digest = state.key_of(host).map(|key| key.pair.digest());
         let routes = state.routes.get(host).into_iter().flatten();
         let stale = routes
             .filter(|(cluster, route)| plan.answer.is_published(cluster) && is_stale(route, digest.as_ref()));

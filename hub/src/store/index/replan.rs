@@ -7,7 +7,7 @@ use fleetgate_shared::{
     scheduling::Outcome,
 };
 use jiff::Timestamp;
-use plan::{Facts, Plan, delivery, grants::Grants};
+use plan::{Facts, Plan, delivery, grants::Grants, wildcard};
 
 use super::{Index, kinds::Touched, state::State};
 use crate::store::source;
@@ -40,6 +40,7 @@ impl Index {
                 self.replan_host(state, &host);
             }
         }
+        self.settle_wildcards(state);
         publish(&self.synced, true);
     }
 
@@ -47,6 +48,7 @@ impl Index {
         let replan = async |host: Host| {
             let (mut state, _timer) = (self.state.write(), self.plan_duration.start_timer());
             self.replan_host(&mut state, &host);
+            self.settle_wildcards(&mut state);
             let routes = state.routes.get(&host).map_or(0, Vec::len);
             if state.debounced.remove(&host) {
                 Outcome::Pause(DEBOUNCE_PER_ROUTE.mul_f64(routes as f64))
@@ -68,6 +70,7 @@ impl Index {
 
     /// Recomputes a cluster's desired state. An unknown cluster keeps its last one, so that nothing is removed from it.
     pub(super) fn replan_cluster(&self, state: &mut State, name: &str) {
+        state.wildcards_settled_for = None;
         let known = state.clusters.get(name).or_else(|| state.deleted_clusters.get(name));
         let (Some(cluster), Some(identity)) = (known, &state.identity) else {
             state.assignments.remove(name);
@@ -95,12 +98,19 @@ impl Index {
         self.subscriptions.send_desired(name, desired);
     }
 
-    fn replan_host(&self, state: &mut State, host: &Host) {
+    pub(super) fn replan_host(&self, state: &mut State, host: &Host) {
+        if let Some(domain) = wildcard::domain_of(host.as_str()) {
+            if let Some(zone) = state.wildcards.get_mut(domain) {
+                (zone.is_stale, zone.is_touched) = (true, true);
+            }
+            self.subscriptions.host_changed(host);
+            return;
+        }
         let (now, routes) = (Timestamp::now(), state.routes.get(host).into_iter().flatten());
         let (record, key) =
             (state.records.get(host.as_str()).cloned(), state.keys.get(&source::name(host)).cloned());
         let zone = self.zone_of(host);
-        let plan = Arc::new(plan::host(&Facts {
+        let facts = Facts {
             routes: routes.map(|(cluster, route)| (cluster.as_str(), route)).collect(),
             record: record.as_deref(),
             host,
@@ -110,8 +120,19 @@ impl Index {
             fleet: &*state,
             retention: self.retention,
             now,
-        }));
+        };
+        let mut plan = plan::host(&facts);
+        let member = self.as_member(state, &facts, &plan);
+        if host.as_str() == zone.domain.as_str()
+            && let Some(stored) =
+                wildcard::host(&zone.domain).and_then(|it| state.certificates.get(it.as_str()))
+        {
+            wildcard::add_challenges(&mut plan, stored);
+        }
+        let (plan, changes_key) = (Arc::new(plan), member.as_ref().and_then(|member| member.until));
+        Self::note_member(state, host, member);
         let former = self.store_plan(state, host, &plan);
+        let key = state.key_of(host).cloned();
 
         let grants = Grants::new(host, &plan, record.as_deref(), key.as_deref(), now)
             .through_provider(zone.has_provider);
@@ -119,7 +140,7 @@ impl Index {
         for asker in gone.chain(plan.requests.keys()) {
             self.subscriptions.send_desired_host(asker, host, grants.desired_host(asker, state));
         }
-        if let Some(time) = plan.expires.into_iter().chain(grants.expiry()).min() {
+        if let Some(time) = plan.expires.into_iter().chain(grants.expiry()).chain(changes_key).min() {
             self.replans.add_at(host.clone(), time);
         }
         self.subscriptions.host_changed(host);

@@ -28,6 +28,8 @@ use plan::{
     delivery::WebhookConfig,
     removals::Ledger,
     sameness::place_in_unknown_cluster,
+    wildcard::{Member, Offer},
+    zone::Zones,
 };
 
 use crate::store::{followed::Followed, identity::Identity, ledger::StoredLedger, versions::Recency};
@@ -71,9 +73,23 @@ pub(crate) struct State {
     pub(super) pointers: Followed<String, Pointers>,
     pub(super) publications: HashMap<Host, Publication>,
     pub(super) zone_findings: HashMap<Zone, BTreeMap<&'static str, Option<Finding>>>,
+    /// By the domain of each ManagedZone.
+    pub(super) wildcards: HashMap<String, Wildcard>,
+    /// The zones for which `wildcards` was last computed. `None` after a change of any cluster's policies.
+    pub(super) wildcards_settled_for: Option<Arc<Zones>>,
     pub(super) issue_failures: HashMap<Host, String>,
     /// The hosts with many routes that have changed since they were last planned.
     pub(super) debounced: HashSet<Host>,
+}
+
+#[derive(Default)]
+pub(super) struct Wildcard {
+    pub(super) offer: Option<Offer>,
+    /// The hosts that are directly under the domain.
+    pub(super) members: BTreeMap<Host, Member>,
+    pub(super) is_stale: bool,
+    /// Its key, its Certificate or its issuer's failure has changed.
+    pub(super) is_touched: bool,
 }
 
 /// The ledger of removals, and what derives from it.
@@ -157,6 +173,10 @@ impl Fleet for State {
 
     fn is_losing_key(&self, cluster: &str, route: &Route) -> bool {
         self.removals.is_losing_key(cluster, route)
+    }
+
+    fn wildcard_offer(&self, name: &str) -> Option<&Offer> {
+        self.wildcards.get(name.split_once('.')?.1)?.offer.as_ref()
     }
 
     fn pointers(&self, name: &str) -> &Pointers {

@@ -96,7 +96,9 @@ impl Admission {
 
     /// Whether the hub has given the name out. In a shared zone, only such a name is guarded.
     pub(super) fn is_given(&self, host: &Host) -> bool {
-        self.index.plan(host.as_str()).is_some_and(|plan| plan.owner.is_some() && plan.name.is_ours())
+        let is_tenant = |owner: &str| owner != plan::wildcard::OWNER;
+        let plan = self.index.plan(host.as_str());
+        plan.is_some_and(|plan| plan.owner.as_deref().is_some_and(is_tenant) && plan.name.is_ours())
     }
 
     /// Checks what only a host that does not exist yet must pass.

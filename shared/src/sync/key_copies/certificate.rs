@@ -33,7 +33,9 @@ impl Summary {
             GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
             _ => None,
         });
-        let (own, others): (Vec<String>, Vec<String>) = names.partition(|name| name == host);
+        let wildcard = host.split_once('.').map(|(_, parent)| format!("*.{parent}"));
+        let (own, others): (Vec<String>, Vec<String>) =
+            names.partition(|name| name == host || Some(name) == wildcard.as_ref());
         let [not_before, not_after] = [leaf.validity().not_before, leaf.validity().not_after]
             .map(|time| Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX));
         let issuer = match leaf.issuer().as_raw() {
@@ -91,6 +93,13 @@ mod tests {
             None => params.self_signed(&key).unwrap().pem(),
         };
         Summary::of(&KeyPair { certificate, key: key.serialize_pem(), ca: "".into() }, "shop.test")
+    }
+
+    #[test]
+    fn a_wildcard_one_label_above_the_host_does_as_well_as_its_own_certificate() {
+        let [own, wildcard] = ["shop.test", "*.test"].map(|name| summary(&[name], Some("ca"), true).unwrap());
+        assert!(own.can_replace(&wildcard) && wildcard.can_replace(&own));
+        assert!(summary(&["*.shop.test"], Some("ca"), true).is_none());
     }
 
     #[test]

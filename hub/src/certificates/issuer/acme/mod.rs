@@ -29,7 +29,7 @@ use serde_json::json;
 
 pub(crate) use self::revoker::Revoker;
 use self::{account::Accounts, order::Step, transport::Transport, usage::Usage, window::Question};
-use super::{Issuer, IssuerSettings, Key, Need, Progress};
+use super::{Issuer, IssuerSettings, Key, Need, Progress, Propagation};
 use crate::store::{hub_cluster::advise, index::HostView, writer::Writer};
 
 const POLL: Duration = Duration::from_secs(1);
@@ -40,8 +40,7 @@ const AFTER_OUTAGE: Doubling = Doubling { first: Duration::from_secs(2), longest
 
 pub(super) struct Acme {
     writer: Writer,
-    /// How long a challenge takes to reach every name server once it is published.
-    propagation: Duration,
+    propagation: Propagation,
     accounts: Accounts,
     pub(super) usage: Usage,
     questions: DashMap<Host, Question>,
@@ -56,7 +55,7 @@ impl Acme {
     pub(super) fn new(
         settings: &IssuerSettings,
         writer: Writer,
-        propagation: Duration,
+        propagation: Propagation,
     ) -> anyhow::Result<Self> {
         let accounts = Accounts {
             settings: settings.clone(),
@@ -165,7 +164,8 @@ impl Acme {
             self.served_since.remove(need.host);
             need.now
         } else if order.challenges.iter().all(is_served) {
-            after(*self.served_since.entry(need.host.clone()).or_insert(need.now), self.propagation)
+            let since = *self.served_since.entry(need.host.clone()).or_insert(need.now);
+            after(since, (self.propagation)(&need.known.zone))
         } else {
             after(need.now, POLL)
         };
