@@ -1,7 +1,13 @@
-# Required. A domain given over to fleetgate; managed hosts are single labels under it.
+# Required. A domain given over to fleetgate: the default zone. ManagedZones add others.
 zone: ""
 # The former zone, to confirm a change of zone. Its records and keys are deleted.
 replaceZone: ""
+# The rights that ManagedZones need beyond those of the default zone. The values under `acme` apply to them too.
+managedZones:
+  # The cert-manager issuers that they name, as `issuer` takes them.
+  issuers: []
+  # Whether one publishes through external-dns.
+  externalDns: false
 
 # Names this release's objects, and its webhook configuration in every workload cluster.
 # Default: the release's name. Two hubs that share a cluster need different ones.

@@ -80,7 +80,7 @@ pub fn is_derived_in(scope: &Scope, namespace: &str, route: &str, host: &Host) -
     let is_isolated = scope.sameness.place(namespace).is_isolated();
     let gives_host = |name, chosen| {
         let mut hosts = RouteType::ALL.into_iter().map(|kind| scope.host(kind, namespace, name, chosen));
-        hosts.any(|derived| derived.is_ok_and(|derived| host.is_derived() && derived.label() == host.label()))
+        hosts.any(|derived| derived.is_ok_and(|derived| scope.is_in_any_zone(&derived, host)))
     };
     sources.any(|name| gives_host(name, None) || (is_isolated && gives_host(name, Some(name))))
 }

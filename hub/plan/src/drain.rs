@@ -107,8 +107,12 @@ pub fn hosts<'a>(
     }
     let records: BTreeMap<Option<&str>, &DNSRecord> =
         records.iter().map(|record| (record.metadata.name.as_deref(), record)).collect();
-    let zone = ServedZone::new(scope.zone.clone(), 0, Choice::Builtin, false);
     let concerned = routes.into_iter().filter_map(|(host, routes)| {
+        let mut zone = ServedZone::new(scope.zone_of(host.as_str())?.clone(), 0, Choice::Builtin, false);
+        // A name that the zone's terms withhold is in no answer, so a drain must not wait for it.
+        if let Some(terms) = scope.terms(&zone.domain) {
+            zone.terms = terms.clone();
+        }
         let record = records.get(&Some(host.as_str())).copied();
         let plan = super::host(&Facts {
             host: &host,

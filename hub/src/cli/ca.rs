@@ -74,7 +74,8 @@ pub(crate) async fn switch(hub: &Hub, output: Output) -> anyhow::Result<()> {
 
 pub(crate) async fn bundle(hub: &Hub) -> anyhow::Result<()> {
     let bundle = read(hub).await?.bundle();
-    if let Some(profile) = hub.profile_if_stored().await?.filter(|profile| profile.issuer != Choice::Builtin)
+    if let Some(profile) = hub.profile_if_stored().await?
+        && hub.zones(&profile).await?.all().all(|zone| zone.issuer != Choice::Builtin)
     {
         warn(format!(
             "hosts are signed by the issuer {}; this CA signs only for the hub itself",
@@ -89,23 +90,23 @@ pub(super) async fn read(hub: &Hub) -> anyhow::Result<Authority> {
         .map_err(anyhow::Error::msg)
 }
 
-/// The names that a new CA must be able to certify: those of the serving certificate, and a sample host if the issuer
-/// is the built-in one.
+/// The names that a new CA must be able to certify: those of the serving certificate, and a sample host of each zone
+/// whose issuer is the built-in one.
 async fn names_to_certify(hub: &Hub) -> anyhow::Result<Vec<String>> {
-    let profile = hub.profile().await?;
-    let host = (profile.issuer == Choice::Builtin).then(|| format!("example.{}", profile.scope.zone));
+    let zones = hub.zones(&hub.profile().await?).await?;
+    let signed = zones.all().filter(|zone| zone.issuer == Choice::Builtin);
+    let hosts = Vec::from_iter(signed.map(|zone| format!("example.{}", zone.domain)));
     let pair =
         hub.get::<Secret>(&hub.hub_cluster.name(serving::SECRET)).await?.as_ref().map(KeyPair::from_secret);
     let served = pair.and_then(|pair| x509::inspect(&pair.certificate, &pair.key));
-    Ok(host.into_iter().chain(served.into_iter().flat_map(|leaf| leaf.names)).collect())
+    Ok(hosts.into_iter().chain(served.into_iter().flat_map(|leaf| leaf.names)).collect())
 }
 
 /// Refuses a CA whose name constraints rule out a host or a verified custom host that it would have to certify.
 async fn check_hosts(hub: &Hub, ca: &str) -> anyhow::Result<()> {
-    if hub.profile().await?.issuer != Choice::Builtin {
-        return Ok(());
-    }
+    let zones = hub.zones(&hub.profile().await?).await?;
     let hosts = verified_by_host(&hub.list::<DNSRecord>().await?).into_iter();
+    let hosts = hosts.filter(|(host, _)| zones.of(host).issuer == Choice::Builtin);
     let names: Vec<String> = hosts.flat_map(|(host, custom)| std::iter::once(host).chain(custom)).collect();
     let forbidden = chain::forbidden(ca, &names);
     ensure!(
@@ -133,7 +134,8 @@ async fn behind(hub: &Hub) -> anyhow::Result<Vec<String>> {
     let digests: HashMap<_, _> =
         keys.filter(|(_, key)| key.issuer == BUILTIN).map(|(name, key)| (name, key.pair.digest())).collect();
     let behind = copies::served(hub, |host, route| {
-        digests.get(&source::name(host)).is_some_and(|digest| is_stale(route, Some(digest)))
+        let shared = || digests.get(&source::name(plan::wildcard::beside(host.as_str())?));
+        digests.get(&source::name(host)).or_else(shared).is_some_and(|digest| is_stale(route, Some(digest)))
     });
     Ok(Vec::from_iter(behind.await?.into_iter().map(|(_, cluster)| cluster).collect::<BTreeSet<_>>()))
 }

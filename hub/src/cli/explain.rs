@@ -9,7 +9,7 @@ use fleetgate_shared::{
     api::{DNSRecord, RouteSlice, WorkloadCluster},
     cidr::Cidr,
     geography::Region,
-    host_naming::is_label,
+    host_naming::{Zone, is_label},
     scope::Scope,
 };
 use jiff::Timestamp;
@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     dns::geo::Database,
-    status::{ClientSummary, HostSummary, NO_INGRESS, State, Tone},
+    status::{ClientSummary, HostSummary, NO_INGRESS, State, Tone, ZoneInForce},
     store::profile::{DnsProvider, Profile},
 };
 
@@ -61,6 +61,7 @@ impl Explain {
         records: &[DNSRecord],
         clusters: &[WorkloadCluster],
         profile: &Profile,
+        zone: &ZoneInForce,
     ) -> anyhow::Result<()> {
         let Some(client) = self.from else { return Ok(()) };
         let hubs = profile.geo_database.as_ref().map(PathBuf::from).filter(|file| file.is_file());
@@ -73,8 +74,7 @@ impl Explain {
         for (host, record) in hosts.iter_mut().zip(records) {
             host.narrow_to(ClientSummary::of(record, clusters, client, &locate));
         }
-        let is_located_in_dns =
-            profile.geo_database.is_some() || profile.dns_provider == DnsProvider::Route53;
+        let is_located_in_dns = profile.geo_database.is_some() || zone.dns_provider == DnsProvider::Route53;
         ensure!(
             !(is_unlocated.get() && is_located_in_dns),
             "the answer for {client} depends on its country. Give a copy of the database with --geo-database FILE, \
@@ -87,6 +87,7 @@ impl Explain {
 async fn explain(hub: &HubObjects, flags: &Explain) -> anyhow::Result<()> {
     let reading = spinner("Reading the fleet");
     let profile = hub.profile().await?;
+    let zones = hub.zones(&profile).await?;
     let subject = flags.subject.trim().to_ascii_lowercase();
     let records = match subject.split_once('/') {
         Some((namespace, name)) if is_label(namespace) => {
@@ -101,7 +102,7 @@ async fn explain(hub: &HubObjects, flags: &Explain) -> anyhow::Result<()> {
         hub.leader(),
         hub.list::<WorkloadCluster>(),
         hub.policies(),
-        hub.certificates(&profile)
+        hub.certificates(&zones)
     )?;
     drop(reading);
     let mut hosts: Vec<HostSummary> = records
@@ -109,10 +110,11 @@ async fn explain(hub: &HubObjects, flags: &Explain) -> anyhow::Result<()> {
         .map(|record| HostSummary::of(record, certificates.remove(&record.name_any())))
         .collect();
     hosts.iter_mut().for_each(|host| host.add_absent(clusters.iter(), &policies));
-    flags.for_client(&mut hosts, &records, &clusters, &profile)?;
-    flags.output.print(&json!({"leader": leader, "dnsProvider": profile.dns_provider, "issuer": profile.issuer, "hosts": hosts}), || {
+    let zone = zones.of(hosts.first().map_or("", |host| host.host.as_str()));
+    flags.for_client(&mut hosts, &records, &clusters, &profile, zone)?;
+    flags.output.print(&json!({"leader": leader, "zone": zone.domain, "dnsProvider": zone.dns_provider, "issuer": zone.issuer, "hosts": hosts}), || {
         let mut text = Text::default();
-        hosts.iter().for_each(|host| describe(&mut text, host, &profile));
+        hosts.iter().for_each(|host| describe(&mut text, host, zones.of(&host.host)));
         let is_concerned = |name: String| hosts.iter().flat_map(|host| &host.clusters).any(|it| it.cluster == name && it.in_answer);
         for cluster in clusters.iter().filter(|cluster| !cluster.is_connected() && is_concerned(cluster.name_any())) {
             text.toned(Tone::Warning, format!("{} is disconnected, so its route is as last seen.", cluster.name_any()));
@@ -124,27 +126,32 @@ async fn explain(hub: &HubObjects, flags: &Explain) -> anyhow::Result<()> {
     })
 }
 
-/// Takes a host, its first label, or a custom host.
+/// Takes a host, its label in the default zone, or a custom host.
 async fn by_name(hub: &HubObjects, scope: &Scope, name: &str) -> anyhow::Result<Vec<DNSRecord>> {
-    let (zone, name) = (&scope.zone, name.trim_end_matches('.'));
-    if let Some(host) = zone.host(name).or_else(|| zone.host(&format!("{name}.{zone}"))) {
-        match hub.get(host.as_str()).await? {
-            Some(record) => return Ok(vec![record]),
-            None => bail!(
-                "no route has the host {host}, so it does not resolve. `fleetgate status` lists the hosts, and \
-                 `fleetgate explain NAMESPACE/NAME` finds a route's"
-            ),
-        }
+    let name = name.trim_end_matches('.');
+    let labelled = || scope.host_named(&format!("{name}.{}", scope.zone)).filter(|_| is_label(name));
+    let host = scope.host_named(name).or_else(labelled);
+    if let Some(host) = &host
+        && let Some(record) = hub.get::<DNSRecord>(host.as_str()).await?
+    {
+        return Ok(vec![record]);
     }
+    // A name in a shared zone may be a custom host too.
     let mut records = hub.list::<DNSRecord>().await?;
     records.retain(|record| {
         record.status.iter().flat_map(|status| &status.custom_hosts).any(|custom| custom.name == name)
     });
-    ensure!(
-        !records.is_empty(),
-        "{name:?} is neither a host in the zone {zone} nor a custom host; give one, or a route as NAMESPACE/NAME"
-    );
-    Ok(records)
+    match host {
+        _ if !records.is_empty() => Ok(records),
+        Some(host) => bail!(
+            "no route has the host {host}, so it does not resolve. `fleetgate status` lists the hosts, and \
+             `fleetgate explain NAMESPACE/NAME` finds a route's"
+        ),
+        None => bail!(
+            "{name:?} is neither a host in the zone {} nor a custom host; give one, or a route as NAMESPACE/NAME",
+            Vec::from_iter(scope.domains().map(Zone::as_str)).join(" or ")
+        ),
+    }
 }
 
 /// A name can have several hosts: its copies in different clusters may be of different kinds, choose
@@ -188,13 +195,13 @@ async fn by_route(
     Ok(records)
 }
 
-fn describe(text: &mut Text, host: &HostSummary, profile: &Profile) {
+fn describe(text: &mut Text, host: &HostSummary, zone: &ZoneInForce) {
     text.heading(format!("{} is {}", host.host, host.state.name()));
     let certificate = host.certificate.as_ref().map_or("none".into(), |certificate| {
         let failure = certificate.failure.as_deref().unwrap_or_default();
-        format!("{}, from the issuer {}. {failure}", certificate.expiry(Timestamp::now()), profile.issuer)
+        format!("{}, from the issuer {}. {failure}", certificate.expiry(Timestamp::now()), zone.issuer)
     });
-    let provider = format!("{}. {}", profile.dns_provider, host.provider.as_deref().unwrap_or_default());
+    let provider = format!("{}. {}", zone.dns_provider, host.provider.as_deref().unwrap_or_default());
     let facts = [
         ("Owner", Some(&host.owner)),
         ("Summary", Some(&host.message)),

@@ -23,7 +23,7 @@ use super::{location::Location, output::some_of};
 use crate::{
     certificates::issuer::cert_manager,
     clusters::registration::{OWN_LABEL, Registration},
-    status::{CertificateSummary, superseded},
+    status::{CertificateSummary, ZonesInForce, superseded},
     store::{
         hub_cluster::{HubCluster, advise},
         identity::Identity,
@@ -193,20 +193,24 @@ impl HubObjects {
     /// By host: the hub's own Certificates, and cert-manager's where that issues.
     pub(super) async fn certificates(
         &self,
-        profile: &Profile,
+        zones: &ZonesInForce,
     ) -> anyhow::Result<BTreeMap<String, CertificateSummary>> {
         let now = Timestamp::now();
         let ours = self.list::<Certificate>().await?.into_iter();
         let mut statuses: Vec<(String, Option<CertificateStatus>)> =
             ours.map(|it| (it.name_any(), it.status)).collect();
-        if profile.issuer.is_cert_manager() {
+        if zones.all().any(|zone| zone.issuer.is_cert_manager()) {
             let api = cert_manager::api(&self.hub_cluster, "Certificate");
             // Without cert-manager's CRD there are none, and each DNSRecord says so.
             let theirs = match list(&api, ListParams::default()).await {
                 Err(error) if client::is_missing(&error) => Vec::new(),
                 listed => listed.map_err(|error| failed(&self.hub_cluster, &error))?,
             };
-            let of_hosts = theirs.into_iter().filter(|it| profile.scope.zone.contains(&it.name_any()));
+            let of_hosts = theirs.into_iter().filter(|it| {
+                let name = it.name_any();
+                let zone = zones.of(&name);
+                zone.domain.contains(&name) && zone.issuer.is_cert_manager()
+            });
             statuses.extend(
                 of_hosts.map(|mut it| (it.name_any(), serde_json::from_value(it.data["status"].take()).ok())),
             );

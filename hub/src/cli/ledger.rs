@@ -1,12 +1,21 @@
 //! How commands read the ledger of removals, and leave requests in it for the leader.
 
 use anyhow::Context;
-use fleetgate_shared::{api::SamenessPolicy, kubernetes::client};
-use kube::ResourceExt;
+use fleetgate_shared::{
+    api::{ManagedZone, SamenessPolicy},
+    kubernetes::{client, watch::list},
+};
+use kube::{ResourceExt, api::ListParams};
 use plan::removals::{Ledger, Requests};
 
 use super::hub::HubObjects;
-use crate::store::ledger::{CONFIG_MAP, LedgerMap};
+use crate::{
+    status::{ZoneSummary, ZonesInForce},
+    store::{
+        ledger::{CONFIG_MAP, LedgerMap},
+        profile::Profile,
+    },
+};
 
 impl HubObjects {
     /// `None` until a replica has led.
@@ -33,6 +42,23 @@ impl HubObjects {
             Some(ledger) => Ok(ledger.policies().collect()),
             None => self.list().await,
         }
+    }
+
+    pub(super) async fn zones(&self, profile: &Profile) -> anyhow::Result<ZonesInForce> {
+        // An account that is limited to one command may not be able to read the ledger.
+        let ledger = if profile.scope.zones.is_empty() { None } else { self.ledger().await? };
+        Ok(ZonesInForce::new(profile, &ledger.unwrap_or_default()))
+    }
+
+    /// Empty if the kind is not installed, or the account's Role is older than it.
+    pub(super) async fn managed_zones(&self, profile: &Profile) -> anyhow::Result<Vec<ZoneSummary>> {
+        let listed = match list(&self.hub_cluster.api::<ManagedZone>(), ListParams::default()).await {
+            Err(error) if client::is_unavailable(&error) => return Ok(Vec::new()),
+            listed => self.call(async { listed }).await?,
+        };
+        let ledger = self.ledger().await?.unwrap_or_default();
+        let zones = ZonesInForce::new(profile, &ledger);
+        Ok(listed.iter().map(|zone| ZoneSummary::of(zone, &ledger, &zones)).collect())
     }
 
     pub(super) async fn request(&self, add: impl Fn(&mut Requests)) -> anyhow::Result<()> {

@@ -9,15 +9,17 @@ use std::{
 use anyhow::{Context, anyhow};
 use clap::Args;
 use fleetgate_shared::{
-    annotation::LISTENERS,
+    annotation::{LISTENERS, ZONE},
+    api::ManagedZoneSpec,
     gateway::{self, Mode, OptIn, listeners, route::GatewayRoute},
-    host_naming::Zone,
+    host_naming::{Zone, ZoneTerms},
     route_kind::RouteKind,
     route_type::RouteType,
     scope::Scope,
     with_kind,
 };
 use kube::{Resource, ResourceExt};
+use plan::zone::ServedZone;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -32,7 +34,7 @@ pub(crate) struct Mutate {
     /// A file of YAML documents or JSON, or - for stdin. It can be given more than once.
     #[arg(long = "filename", short, required = true, num_args = 1.., value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The hub's zone.
+    /// The hub's default zone. Others are read from the ManagedZones in the files, and from the annotation fleetgate.dev/zone.
     #[arg(long, env = "FLEETGATE_ZONE")]
     zone: Zone,
     /// As the hub's flag. With "" only routes that opt in are changed.
@@ -55,16 +57,18 @@ impl Mutate {
         let files =
             self.files.iter().map(|file| documents::read(file)).collect::<anyhow::Result<Vec<_>>>()?;
         let mut documents = Vec::from_iter(files.into_iter().flatten());
-        // A Gateway may come after its routes.
-        let mut gateways = BTreeMap::new();
+        // A Gateway or a ManagedZone may come after its routes.
+        let (mut gateways, mut zones) = (BTreeMap::new(), BTreeMap::new());
         for document in &mut documents {
             visit(&mut document.object, &mut |object| {
                 self.note_gateways(object, namespace, &mut gateways)
+                    .and_then(|()| note_zone(object, &mut zones))
                     .context(document.place.clone())
                     .map(|()| false)
             })?;
         }
         scope.gateways = gateways.into_iter().filter_map(|(path, opt_in)| Some((path, opt_in?))).collect();
+        scope.zones = zones.into_values().filter(|terms| terms.domain != self.zone).collect();
         let (mut objects, mut yaml) = (Vec::new(), String::new());
         for mut document in documents {
             let place = &document.place;
@@ -105,6 +109,23 @@ impl Mutate {
         }
         Ok(())
     }
+}
+
+/// Notes a ManagedZone, or assumes that the zone which a route names exists.
+fn note_zone(object: &Value, zones: &mut BTreeMap<Zone, ZoneTerms>) -> anyhow::Result<()> {
+    if group(object) == "fleetgate.dev" && object["kind"] == "ManagedZone" {
+        let mut spec = object["spec"].clone();
+        drop_unset(&mut spec);
+        let spec: ManagedZoneSpec = serde_json::from_value(spec).context("the ManagedZone's spec")?;
+        let terms = ServedZone::of(&spec, 0)?.terms;
+        zones.insert(terms.domain.clone(), terms);
+    } else if route_type(object).is_some()
+        && let Some(Ok(domain)) = object["metadata"]["annotations"][ZONE].as_str().map(str::parse::<Zone>)
+    {
+        // It may be a shared one, where custom hosts are allowed.
+        zones.entry(domain.clone()).or_insert(ZoneTerms { shared: true, ..ZoneTerms::open(domain) });
+    }
+    Ok(())
 }
 
 /// Calls `each` for an object, or for each one in a List. Returns whether any has changed.
@@ -185,6 +206,12 @@ fn add_host<K: RouteKind>(
     mutation.warnings.iter().for_each(|warning| warn(format!("{subject}: {warning}")));
     if mutation.warnings.iter().any(|warning| warning.contains(LISTENERS)) {
         warn(format!("{subject}: if that Gateway has opted in, give its mode with --listeners"));
+    }
+    let stated = route.meta().namespace.as_deref().filter(|_| !is_guess);
+    if let Some((namespace, claim)) = stated.zip(mutation.claim.as_ref())
+        && let Err(refusal) = plan::admission::check_zone(scope, namespace, &claim.host)
+    {
+        warn(format!("{subject}: unless its host exists already, {refusal}"));
     }
     if is_guess && mutation.claim.as_ref().is_some_and(|claim| claim.chosen.is_none()) {
         warn(format!("{subject} names no namespace, so its host is right only in default; give --namespace"));

@@ -11,7 +11,7 @@ use fleetgate_shared::{
     api::{DNSRecord, FleetWebhook, WorkloadCluster, WorkloadClusterSpec},
     host_naming::Zone,
     ownership,
-    route_kind::{self, RouteKind},
+    route_kind::{self, RouteKind, naming},
     route_type::RouteType,
     scope::{Coverage, Scope},
     sync, with_kind,
@@ -143,7 +143,7 @@ impl Preview {
             cautions::read(&client).await.map_err(failed("list Ingresses and their classes"))?;
         let served = changes.iter().filter(|change| change.kind.is_ingress() && change.action != "blocked");
         let hosts = served.filter_map(|change| Some((change.path.clone(), change.host.clone()?))).collect();
-        let mut cautions = cautions::of(&routes, &classes, &hosts, &rules.scope.zone);
+        let mut cautions = cautions::of(&routes, &classes, &hosts, &rules.scope);
         for change in changes.iter_mut().filter(|change| change.kind.is_ingress()) {
             change.notes.extend(cautions.remove(&change.path).into_iter().flatten());
         }
@@ -207,6 +207,18 @@ impl Rules {
         Ok(changes)
     }
 
+    /// The zone in which the route's derived host exists already, if a new one would go elsewhere.
+    fn recorded_zone(&self, route: &impl RouteKind) -> Option<Zone> {
+        if route.route_type() == RouteType::Service || !naming::is_zone_open(&self.scope, route) {
+            return None;
+        }
+        let host = naming::claim(&self.scope, route).ok()?.host;
+        if self.owners.contains_key(host.as_str()) {
+            return None;
+        }
+        self.scope.domains().find(|zone| self.owners.contains_key(zone.adopt(&host).as_str())).cloned()
+    }
+
     async fn foresee(&mut self, client: &Client, route: &impl RouteKind) -> anyhow::Result<Change> {
         let namespace = route.namespace().unwrap_or_default();
         let mut change = Change {
@@ -218,7 +230,11 @@ impl Rules {
             notes: Vec::new(),
             patch: json_patch::Patch::default(),
         };
-        let mutation = match route.mutate(&self.scope) {
+        let recorded_zone = self.recorded_zone(route);
+        change
+            .notes
+            .extend(recorded_zone.iter().map(|zone| format!("its host exists in {zone}, and stays there")));
+        let mutation = match route.mutate(&Scope { recorded_zone, ..self.scope.clone() }) {
             Ok(mutation) => mutation,
             Err(refusal) => return Ok(Change { notes: vec![refusal.to_string()], ..change }),
         };
@@ -242,6 +258,16 @@ impl Rules {
                 change
                     .notes
                     .push("it shares the host, and so its traffic, with routes that have it already".into());
+            }
+            if !self.owners.contains_key(&host) {
+                if let Err(refusal) = plan::admission::check_zone(&self.scope, &namespace, &claim.host) {
+                    return Ok(Change { notes: vec![refusal], ..change });
+                }
+                if self.scope.reserved_zone_of(&host).is_none() {
+                    change.notes.push(
+                        "the zone is shared, so it waits until no other record or rule has the name".into(),
+                    );
+                }
             }
             let owner = self.owners.entry(host.clone()).or_insert_with(|| tenant.clone());
             if *owner != tenant {

@@ -16,7 +16,9 @@ use super::{
     output::{Text, some_of},
     progress::spinner,
 };
-use crate::status::{self, ClusterSummary, HostSummary, RolloutSummary, State, Tone, in_words, tally};
+use crate::status::{
+    self, ClusterSummary, HostSummary, RolloutSummary, State, Tone, ZoneSummary, in_words, tally,
+};
 
 /// How many clusters and how many hosts the text output lists. JSON has them all.
 const SHOWN: usize = 20;
@@ -30,11 +32,12 @@ pub(crate) async fn fleet(location: &Location, output: Output) -> anyhow::Result
     let (hub, with_secrets) = HubObjects::connect(location).await?;
     let reading = spinner("Reading the fleet");
     let profile = hub.profile().await?;
+    let (in_force, zones) = tokio::try_join!(hub.zones(&profile), hub.managed_zones(&profile))?;
     let (leader, clusters, records, mut certificates, webhooks) = tokio::try_join!(
         hub.leader(),
         hub.list::<WorkloadCluster>(),
         hub.list::<DNSRecord>(),
-        hub.certificates(&profile),
+        hub.certificates(&in_force),
         hub.list::<FleetWebhook>(),
     )?;
     let name_servers = hub.name_servers().await?;
@@ -68,7 +71,7 @@ pub(crate) async fn fleet(location: &Location, output: Output) -> anyhow::Result
             Err(error) => json!({"detail": error.to_string()}),
         },
     });
-    output.print(&json!({"hub": about, "clusters": clusters, "nameServers": name_servers, "hosts": hosts, "rollouts": rollouts, "removals": removals}), || {
+    output.print(&json!({"hub": about, "zones": zones, "clusters": clusters, "nameServers": name_servers, "hosts": hosts, "rollouts": rollouts, "removals": removals}), || {
         let mut text = Text::default();
         text.heading(format!(
             "Hub {}/{}, version {}",
@@ -97,6 +100,10 @@ pub(crate) async fn fleet(location: &Location, output: Output) -> anyhow::Result
             text.heading(format!("Removals: {} waiting for `{} confirm`", removals.len(), hub.command()));
             removals.iter().take(SHOWN).for_each(|wait| text.toned(Tone::Bad, confirm::describe(wait)));
             note_rest(&mut text, removals.len());
+        }
+        if !zones.is_empty() {
+            text.heading(format!("Further zones: {}", zones.len()));
+            text.table(["MANAGEDZONE", "DOMAIN", "DNS", "ISSUER", "DETAIL"], zones.iter().map(zone_row));
         }
         text.heading(format!("Clusters: {}", in_words(&tally(clusters.iter().map(|cluster| cluster.state)))));
         cluster_table(&mut text, clusters.iter().take(SHOWN));
@@ -169,6 +176,19 @@ fn host_row(host: &HostSummary) -> (Tone, [String; 5]) {
     (
         host.state.tone(),
         [host.host.clone(), host.owner.clone(), host.state.name().into(), some_of(&traffic), certificate],
+    )
+}
+
+fn zone_row(zone: &ZoneSummary) -> (Tone, [String; 5]) {
+    let [provider, issuer] = match &zone.in_force {
+        Some(it) => [it.dns_provider.to_string(), it.issuer.to_string()],
+        None => ["-".into(), "-".into()],
+    };
+    let (tones, troubles): (Vec<Tone>, Vec<String>) = zone.troubles().into_iter().unzip();
+    let detail = if troubles.is_empty() { "ready".into() } else { troubles.join(" ") };
+    (
+        tones.first().copied().unwrap_or(Tone::Good),
+        [zone.name.clone(), zone.domain.clone(), provider, issuer, detail],
     )
 }
 

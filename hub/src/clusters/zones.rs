@@ -7,7 +7,7 @@ use fleetgate_shared::{
     kubernetes::{
         client,
         table::Table,
-        watch::{changes, everything},
+        watch::{optional_changes, publish},
     },
     scheduling::{Backoff, Debouncer},
 };
@@ -30,22 +30,31 @@ pub(crate) async fn run(writer: Writer, index: Arc<Index>, listed: watch::Sender
 }
 
 async fn follow(writer: &Writer, listed: &watch::Sender<Listed>) {
-    let mut backoff = Backoff::default();
+    let (mut backoff, mut has_warned) = (Backoff::default(), false);
     loop {
         let (mut table, started) = (Table::default(), tokio::time::Instant::now());
         let mut changes =
-            changes(writer.hub_cluster.api(), everything(), |it: ManagedZone| Some(Arc::new(it))).boxed();
+            optional_changes(writer.hub_cluster.api(), |it: ManagedZone| Some(Arc::new(it))).boxed();
         while let Some(change) = changes.next().await {
             match change {
-                Ok(change) => drop(table.apply(change)),
+                Ok(Some(change)) => {
+                    drop(table.apply(change));
+                    has_warned = false;
+                    listed.send_replace(Some(table.values().cloned().collect()));
+                }
+                Ok(None) => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!("cannot watch ManagedZones; apply the CRDs and the chart to use them");
+                    }
+                    publish(listed, None);
+                }
                 Err(error) => {
                     report_failure("watch the ManagedZones", &error);
                     break;
                 }
             }
-            listed.send_replace(Some(table.values().cloned().collect()));
         }
-        listed.send_replace(None);
+        publish(listed, None);
         backoff.wait_after(started.elapsed()).await;
     }
 }

@@ -36,7 +36,7 @@ use crate::{
 
 #[derive(Args, Clone)]
 pub(crate) struct Settings {
-    /// A domain given over to fleetgate. Managed hosts are single labels under it.
+    /// A domain given over to fleetgate: the default zone. ManagedZones add others.
     #[arg(long, env = "FLEETGATE_ZONE")]
     zone: Zone,
     #[command(flatten)]

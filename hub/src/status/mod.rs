@@ -10,6 +10,7 @@ pub(crate) mod page;
 mod rollout;
 mod shares;
 mod state;
+mod zone;
 
 use jiff::Timestamp;
 
@@ -21,6 +22,7 @@ pub(crate) use self::{
     name_server::NameServerSummary,
     rollout::RolloutSummary,
     state::{CertificateState, ClusterState, HostState, NameServerState, RolloutState, State, Tone},
+    zone::{ZoneInForce, ZoneSummary, ZonesInForce},
 };
 use crate::metrics::Tally;
 

@@ -24,6 +24,7 @@ pub(crate) async fn keep(
 ) {
     let Writer { hub_cluster, hub, .. } = &writer;
     let (mut stored_changed, mut backoff) = (index.subscriptions.fleet(), Backoff::default());
+    let mut zones = index.watch_zones();
     loop {
         let wanted = match &*endpoint.borrow_and_update() {
             Endpoint::Unknown => None,
@@ -57,6 +58,7 @@ pub(crate) async fn keep(
         backoff.reset();
         tokio::select! {
             Ok(()) = endpoint.changed() => {}
+            Ok(()) = zones.changed() => {}
             _ = stored_changed.changed() => {}
         }
     }

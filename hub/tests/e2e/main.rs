@@ -49,3 +49,4 @@ mod strain;
 mod traffic;
 mod unruly_clusters;
 mod zone_change;
+mod zones;

@@ -28,8 +28,11 @@ fn no_sample_is_left_out_of_these_tests() {
     assert_eq!(names("echo-service").collect::<Vec<_>>(), ["echo.yaml"]);
     // Applied by the tests in `gateway/migration.rs`.
     assert_eq!(names("gateway-api").collect::<Vec<_>>(), ["gateway.yaml", "httproute.yaml"]);
-    // Applied by the tests in `fleet/`.
-    assert_eq!(names("fleet").collect::<Vec<_>>(), ["fleet-webhook.yaml", "sameness-policy.yaml"]);
+    // Applied by the tests in `fleet/` and `zones/`.
+    assert_eq!(
+        names("fleet").collect::<Vec<_>>(),
+        ["fleet-webhook.yaml", "managed-zone.yaml", "sameness-policy.yaml"]
+    );
 }
 
 #[tokio::test]

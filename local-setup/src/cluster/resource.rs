@@ -34,6 +34,7 @@ pub const INGRESSES: Resource = Resource::new("networking.k8s.io/v1", "Ingress",
 pub const INGRESS_CLASSES: Resource = Resource::new("networking.k8s.io/v1", "IngressClass", "ingressclasses");
 pub const LEASES: Resource = Resource::new("coordination.k8s.io/v1", "Lease", "leases");
 pub const MANAGED_HOSTS: Resource = Resource::new(FLEETGATE, "ManagedHost", "managedhosts");
+pub const MANAGED_ZONES: Resource = Resource::new(FLEETGATE, "ManagedZone", "managedzones");
 pub const MUTATING_WEBHOOKS: Resource = Resource::new(
     "admissionregistration.k8s.io/v1",
     "MutatingWebhookConfiguration",

@@ -16,8 +16,9 @@
 {{- fail "the provider rfc2136 needs dns.rfc2136.server and dns.rfc2136.keySecret" -}}
 {{- end -}}
 {{- $webhook := .Values.dns.webhook -}}
-{{- if ne (eq .Values.dns.provider "webhook") (not (empty (or $webhook.url $webhook.sidecar))) -}}
-{{- fail "dns.provider=webhook goes with dns.webhook.url or dns.webhook.sidecar; set both or neither" -}}
+{{- /* A sidecar alone may serve a ManagedZone. */ -}}
+{{- if eq .Values.dns.provider "webhook" | ternary (empty (or $webhook.url $webhook.sidecar)) (not (empty $webhook.url)) -}}
+{{- fail "dns.provider=webhook goes with dns.webhook.url or dns.webhook.sidecar, and dns.webhook.url only with that provider" -}}
 {{- end -}}
 {{- if and $webhook.sidecar (not $webhook.sidecar.image) -}}
 {{- fail "dns.webhook.sidecar needs an image" -}}

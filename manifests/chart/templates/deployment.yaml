@@ -146,7 +146,7 @@ spec:
         {{- $context := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) "runAsUser" 65532 }}
         - {{ mergeOverwrite (dict "name" "dns-provider" "securityContext" $context) (deepCopy .) | toJson }}
       {{- end }}
-      {{- if or $mountsCA $.Values.acme.ca $keySecret $transferKey $geo $sidecarVolumes }}
+      {{- if or $mountsCA $.Values.acme.ca $eabKey $keySecret $transferKey $geo $sidecarVolumes }}
       volumes:
         {{- range $sidecarVolumes }}
         - {{ toJson . }}

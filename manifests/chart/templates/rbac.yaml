@@ -1,5 +1,6 @@
 {{- /* `fleetgate doctor` checks the rights in rules/, from the same files. */}}
 {{- $instance := include "fleetgate.instance" . }}
+{{- $issuers := append .Values.managedZones.issuers .Values.issuer | uniq }}
 {{- range $role, $name := include "fleetgate.roles" . | fromYaml }}
 ---
 apiVersion: v1
@@ -42,10 +43,10 @@ rules:
     verbs: [update]
   {{- else }}
   {{- $.Files.Get "rules/controller.yaml" | trim | nindent 2 }}
-  {{- if eq $.Values.dns.provider "external-dns" }}
+  {{- if or (eq $.Values.dns.provider "external-dns") $.Values.managedZones.externalDns }}
   {{- $.Files.Get "rules/external-dns.yaml" | trim | nindent 2 }}
   {{- end }}
-  {{- if contains "/" $.Values.issuer }}
+  {{- if contains "/" (join "," $issuers) }}
   {{- $.Files.Get "rules/cert-manager.yaml" | trim | nindent 2 }}
   - apiGroups: [cert-manager.io]
     resources: [issuers]
@@ -71,9 +72,14 @@ subjects:
 {{- range $namespace := without (uniq .Values.clusterNamespaces) .Release.Namespace }}
 {{- include "fleetgate.grant" (list $ $namespace "registrations" (include "fleetgate.registrationRules" $)) }}
 {{- end }}
-{{- if hasPrefix "ClusterIssuer/" .Values.issuer }}
+{{- $names := list }}
+{{- range $issuers }}
+{{- if hasPrefix "ClusterIssuer/" . }}
+{{- $names = append $names (trimPrefix "ClusterIssuer/" .) }}
+{{- end }}
+{{- end }}
+{{- if $names }}
 {{- /* Only so that a missing or broken issuer is named in conditions. */}}
-{{- $names := list (trimPrefix "ClusterIssuer/" .Values.issuer) }}
 {{- $rule := dict "apiGroups" (list "cert-manager.io") "resources" (list "clusterissuers") "resourceNames" $names "verbs" (list "get") }}
 {{- include "fleetgate.grant" (list . "" "issuer" (list $rule | toYaml)) }}
 {{- end }}

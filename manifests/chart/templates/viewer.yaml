@@ -6,7 +6,7 @@ metadata:
   {{- include "fleetgate.metadata" (list . (printf "%s-viewer" $instance)) | nindent 2 }}
 rules:
   - apiGroups: [fleetgate.dev]
-    resources: [certificates, dnsrecords, fleetwebhooks, nameservers, routeslices, samenesspolicies, workloadclusters]
+    resources: [certificates, dnsrecords, fleetwebhooks, managedzones, nameservers, routeslices, samenesspolicies, workloadclusters]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [configmaps]

@@ -126,6 +126,13 @@ impl Scope {
         self.zones.iter().find(|terms| terms.domain == *zone)
     }
 
+    /// Whether `host` is what `derived` would be in one of the zones.
+    pub fn is_in_any_zone(&self, derived: &Host, host: &Host) -> bool {
+        derived.is_derived()
+            && derived.label() == host.label()
+            && self.domains().any(|zone| zone.is_parent_of(host))
+    }
+
     pub fn host_named(&self, name: &str) -> Option<Host> {
         self.zone_of(name)?.host(name)
     }

@@ -150,8 +150,7 @@ pub trait RouteKind: Resource + Clone + DeserializeOwned + Debug + Send + Sync +
         let namespace = self.namespace()?;
         let gives_host = |chosen: &Option<String>| {
             let given = scope.host(self.route_type(), &namespace, &self.name_any(), chosen.as_deref());
-            // A derived host may be in any zone.
-            given.is_ok_and(|it| it == host || (chosen.is_none() && it.label() == host.label()))
+            given.is_ok_and(|it| it == host || (chosen.is_none() && scope.is_in_any_zone(&it, &host)))
         };
         let annotated = naming::chosen(scope, self).ok().flatten();
         let chosen = [None, annotated, Some(scope.choice_of(&host))].into_iter().find(gives_host)?;

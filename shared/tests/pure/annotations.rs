@@ -24,8 +24,8 @@ fn a_source_host_must_be_the_host_of_a_rule() {
 }
 
 #[test]
-fn a_chosen_host_is_one_label_that_is_neither_derived_nor_the_name_servers() {
-    for value in ["two.labels", "shop.apps.test", "under_score", ""] {
+fn a_chosen_host_is_a_name_in_the_zone_that_is_neither_derived_nor_the_name_servers() {
+    for value in ["two.labels", "under_score", ""] {
         is_refused("host", value, "one DNS label");
     }
     is_refused("host", &"x".repeat(64), "1 to 63");

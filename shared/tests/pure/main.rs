@@ -10,6 +10,7 @@ mod hosts;
 mod mutation;
 mod properties;
 mod services;
+mod zones;
 
 use fleetgate_shared::{
     ingress::{Ingress, mutation::mutate},

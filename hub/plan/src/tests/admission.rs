@@ -48,8 +48,10 @@ fn only_its_owner_may_name_a_host_in_the_zone() {
     ] {
         assert_verdict(check_managed_host(&scope(outside), "shop", &named("www"), owner), refusal);
     }
-    for name in ["*.apps.test", "a.b.apps.test", "apps.test"] {
-        assert_verdict(host_in_zone(&scope(None).zone, name).map(drop), Some("single labels"));
+    for (name, refusal) in
+        [("*.apps.test", Some("never wildcards")), ("a.b.apps.test", None), ("apps.test", None)]
+    {
+        assert_verdict(host_in_zone(&scope(None).zone, name).map(drop), refusal);
     }
 }
 

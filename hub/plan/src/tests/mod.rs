@@ -33,6 +33,8 @@ mod recovery;
 mod split_hosts;
 mod steering;
 mod steps;
+mod wildcards;
+mod zones;
 
 #[derive(Default)]
 struct World {
@@ -45,7 +47,9 @@ struct World {
     pointers: Pointers,
     issued_names: Vec<String>,
     needs_delegation: bool,
+    terms: Option<model::host_naming::ZoneTerms>,
     record: Option<DNSRecord>,
+    offer: Option<wildcard::Offer>,
 }
 
 impl Observations for World {
@@ -81,6 +85,10 @@ impl Fleet for World {
     fn proof(&self, _: &str) -> &Proof {
         &self.proof
     }
+
+    fn wildcard_offer(&self, _: &str) -> Option<&wildcard::Offer> {
+        self.offer.as_ref()
+    }
 }
 
 impl World {
@@ -97,18 +105,18 @@ impl World {
     }
 
     fn plan(&self, routes: &[(&str, Route)], second: i64) -> Plan {
+        let issuer = if self.needs_delegation { Choice::Acme } else { Choice::Builtin };
+        let mut zone = ServedZone::new("apps.test".parse().unwrap(), 10, issuer, false);
+        if let Some(terms) = &self.terms {
+            zone.terms = terms.clone();
+        }
         host(&Facts {
             routes: routes.iter().map(|(cluster, route)| (*cluster, route)).collect(),
             record: self.record.as_ref(),
             host: &named("shop"),
             certificate: None,
             issued_names: &self.issued_names,
-            zone: &ServedZone::new(
-                "apps.test".parse().unwrap(),
-                10,
-                if self.needs_delegation { Choice::Acme } else { Choice::Builtin },
-                false,
-            ),
+            zone: &zone,
             fleet: self,
             retention: Duration::from_secs(600),
             now: at(second),

@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use fleetgate_shared::{
-    host_naming::Zone,
+    api::ManagedHost,
+    host_naming::{Zone, ZoneTerms},
+    kubernetes::{client::is_unavailable, watch::list},
     ownership::{self, HubId},
     protocol::Assignment,
     route_kind::{self, RouteKind},
@@ -40,30 +42,28 @@ pub(super) async fn find(client: &Client, instance: &str) -> anyhow::Result<Opti
         .find_map(|entry| entry.client_config.url.as_ref());
     let cluster = url.and_then(|url| Some(url.rsplit('/').nth(2)?.to_owned()));
 
-    // The zone is unknown, so start with a placeholder. `strip` recognises the instance's additions by digest, and the
-    // hosts that it removes reveal the zone.
+    // The zones are unknown, so start with a placeholder. `strip` recognises the instance's additions by digest.
     let mut scope = settings::scope(instance, &"invalid".parse()?, &[], &[]);
-    let (mut zone, mut has_added) = (None, false);
+    let mut hosts = Vec::new();
     for kind in RouteType::ALL.into_iter().filter(|kind| *kind != RouteType::Service) {
         let added = with_kind!(kind, K => added_hosts::<K>(client, kind, &scope).await);
         for (namespace, host) in added.map_err(failed(&format!("list {}", kind.plural())))? {
-            (zone, has_added) = (zone_of(&host).or(zone), true);
             if hub.is_none() {
                 let key = Api::<Secret>::namespaced(client.clone(), &namespace).get_metadata_opt(&host).await;
                 let key = key.map_err(failed("look for TLS Secrets"))?;
                 hub = key.and_then(|key| Some(ownership::owner(&key.metadata)?.to_owned()));
             }
+            hosts.push(host);
         }
     }
-    scope.zone = zone.unwrap_or(scope.zone);
-    if let (false, Some(hub)) = (has_added, &hub) {
-        let ours =
-            ListParams::default().labels(&HubId(hub.clone()).selector(ownership::Component::Key)).limit(1);
-        let keys = Api::<Secret>::all(client.clone())
-            .list_metadata(&ours)
-            .await
-            .map_err(failed("look for TLS Secrets"))?;
-        scope.zone = keys.iter().find_map(|key| zone_of(&key.name_any())).unwrap_or(scope.zone);
+    let has_added = !hosts.is_empty();
+    if let Some(hub) = &hub {
+        hosts.extend(named_by_objects(client, &HubId(hub.clone())).await?);
+    }
+    for host in &hosts {
+        if scope.zone_of(host).is_none() {
+            scope.zones.extend(known_part_of_zone(host).map(ZoneTerms::open));
+        }
     }
     let assignment = |hub: String| Assignment { hub: HubId(hub), scope, hub_marker: None };
     Ok(hub.or(has_added.then(|| "unknown".into())).map(|hub| Traces { assignment: assignment(hub), cluster }))
@@ -126,6 +126,24 @@ async fn configuration(
     Api::all(client.clone()).get_opt(instance).await.map_err(failed("read the webhook configuration"))
 }
 
-fn zone_of(host: &str) -> Option<Zone> {
-    host.split_once('.')?.1.parse().ok()
+/// The hosts of the hub's keys and ManagedHosts. Nothing was added to a route in the explicit form.
+async fn named_by_objects(client: &Client, hub: &HubId) -> anyhow::Result<Vec<String>> {
+    let keys = ListParams::default().labels(&hub.selector(ownership::Component::Key));
+    let keys = Api::<Secret>::all(client.clone())
+        .list_metadata(&keys)
+        .await
+        .map_err(failed("look for TLS Secrets"))?;
+    let ours = ListParams::default().labels(&format!("{}={hub}", ownership::HUB_LABEL));
+    let managed = match list(&Api::<ManagedHost>::all(client.clone()), ours).await {
+        Err(error) if is_unavailable(&error) => Vec::new(),
+        listed => listed.map_err(failed("list ManagedHosts"))?,
+    };
+    let managed = managed.into_iter().filter_map(|it| Some(it.status?.host));
+    Ok(keys.iter().map(ResourceExt::name_any).chain(managed).collect())
+}
+
+/// Only a derived host is sure to be one label under its zone. The parent of an apex may hold another hub's hosts.
+fn known_part_of_zone(host: &str) -> Option<Zone> {
+    let parent: Option<Zone> = host.split_once('.').and_then(|(_, parent)| parent.parse().ok());
+    parent.filter(|zone| zone.host(host).is_some_and(|host| host.is_derived())).or_else(|| host.parse().ok())
 }

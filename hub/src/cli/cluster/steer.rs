@@ -25,6 +25,7 @@ use crate::{
         progress::{step, wait},
     },
     flag::duration,
+    status::ZoneInForce,
     store::profile::{DnsProvider, Profile},
 };
 
@@ -75,7 +76,7 @@ pub(super) async fn set_drained(
         .await?;
     let behind =
         |host: &str| format!("the DNSRecord {host} does not show it; `fleetgate doctor` checks the hub");
-    let mut records = Vec::new();
+    let (mut records, zones) = (Vec::new(), hub.zones(profile).await?);
     let waiting = wait(limit, async || {
         records = hub.list::<DNSRecord>().await?;
         let (wanted, opposite) = ends(drained);
@@ -89,7 +90,7 @@ pub(super) async fn set_drained(
         let (slices, policies) = tokio::try_join!(slices_of(hub, name), hub.policies())?;
         let hosts = drain::hosts(&profile.scope, &cluster, &policies, &slices, &records);
         Ok(hosts.into_iter().find_map(|(host, record)| match record.filter(|record| shows(record)) {
-            Some(record) => unsynced(record, profile),
+            Some(record) => unsynced(record, zones.of(host.as_str())),
             None => Some(behind(host.as_str())),
         }))
     });
@@ -116,9 +117,9 @@ fn ends(drained: bool) -> (Shown, Shown) {
 
 /// Why the DNS provider does not have the record yet. A conflict is ignored: someone else owns that name, and waiting
 /// would not help.
-fn unsynced(record: &DNSRecord, profile: &Profile) -> Option<String> {
+fn unsynced(record: &DNSRecord, zone: &ZoneInForce) -> Option<String> {
     let Some(synced) = record.status.as_ref()?.conditions.get(PROVIDER_SYNCED) else {
-        return (profile.dns_provider != DnsProvider::Builtin)
+        return (zone.dns_provider != DnsProvider::Builtin)
             .then(|| format!("{}: the provider has not answered yet", record.name_any()));
     };
     (synced.status != "True" && synced.reason != "RecordConflict")
@@ -139,20 +140,23 @@ pub(super) async fn lag(
 ) -> anyhow::Result<Duration> {
     // The record of a host that only this cluster served no longer has a TTL, so its routes are asked too.
     let slices = slices_of(hub, cluster).await?;
-    let own = slices.iter().flat_map(|slice| &slice.spec.routes).filter_map(|route| route.steering.ttl);
+    let routes = || slices.iter().flat_map(|slice| &slice.spec.routes).filter(|route| !route.mention);
+    let own = routes().filter_map(|route| route.steering.ttl);
+    let known = hub.zones(profile).await?;
+    let hosts = routes().filter_map(|route| profile.scope.host_of(cluster, route));
+    let mut zones = Vec::from_iter(hosts.map(|host| known.of(host.as_str())));
+    if zones.is_empty() {
+        zones.extend(known.all());
+    }
     let shared = records.iter().filter(|record| shown(record, cluster) != Shown::Absent);
     let shared = shared.flat_map(|record| &record.spec.endpoints).map(|endpoint| endpoint.record_ttl);
-    let ttl = own.chain(shared).fold(profile.dns_ttl, u32::max);
+    let ttl = own.chain(shared).chain(zones.iter().map(|zone| zone.ttl)).fold(0, u32::max);
     // Route 53 promises to spread a change within a minute, and that is external-dns's default interval. A
     // webhook's service is given as long.
-    let spreading = if matches!(
-        profile.dns_provider,
-        DnsProvider::Route53 | DnsProvider::ExternalDns | DnsProvider::Webhook
-    ) {
-        60
-    } else {
-        0
-    };
+    let is_slow = zones.iter().any(|zone| {
+        matches!(zone.dns_provider, DnsProvider::Route53 | DnsProvider::ExternalDns | DnsProvider::Webhook)
+    });
+    let spreading = if is_slow { 60 } else { 0 };
     Ok(Duration::from_secs(u64::from(ttl) + spreading))
 }
 

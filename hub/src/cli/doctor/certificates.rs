@@ -28,7 +28,8 @@ const LEADER_FIX: &str = "The leader renews it by itself; read its log.";
 
 pub(super) async fn check(hub: &Hub, profile: &Profile) -> anyhow::Result<Vec<Check>> {
     let (now, records) = (Timestamp::now(), hub.list::<DNSRecord>().await?);
-    let mut certificates = hub.certificates(profile).await?;
+    let zones = hub.zones(profile).await?;
+    let mut certificates = hub.certificates(&zones).await?;
     let unused = records.iter().filter(|record| HostState::of(record) == HostState::Unused);
     unused.for_each(|record| drop(certificates.remove(&record.name_any())));
 
@@ -39,15 +40,26 @@ pub(super) async fn check(hub: &Hub, profile: &Profile) -> anyhow::Result<Vec<Ch
         (ready.reason == NOT_ISSUED && is_stuck).then(|| (record.name_any(), ready.message.clone()))
     });
     let failing = certificates.iter().filter_map(|(host, it)| Some((host.clone(), it.failure.clone()?)));
-    let failure = failing.chain(unissued).next().map(|(host, cause)| format!("{host}: {cause}"));
-    let issuer = match unready_issuer(hub, profile).await?.or(failure) {
-        Some(cause) => Check::failed(
-            "Issuer",
-            cause,
-            format!("Put the issuer {} right. Working certificates stay in place meanwhile.", profile.issuer),
-        ),
-        None => Check::ok("Issuer", format!("{} has refused no host", profile.issuer)),
-    };
+    let failures = Vec::from_iter(failing.chain(unissued));
+    let mut issuers: Vec<&Choice> = Vec::new();
+    for zone in zones.all() {
+        if !issuers.contains(&&zone.issuer) {
+            issuers.push(&zone.issuer);
+        }
+    }
+    let mut checks = vec![ca(hub, now).await?, webhook(hub, now).await?];
+    for &issuer in &issuers {
+        let failure = failures.iter().find(|(host, _)| zones.of(host).issuer == *issuer);
+        let failure = failure.map(|(host, cause)| format!("{host}: {cause}"));
+        checks.push(match unready_issuer(hub, issuer).await?.or(failure) {
+            Some(cause) => Check::failed(
+                "Issuer",
+                cause,
+                format!("Put the issuer {issuer} right. Working certificates stay in place meanwhile."),
+            ),
+            None => Check::ok("Issuer", format!("{issuer} has refused no host")),
+        });
+    }
 
     let in_state = |state: CertificateState| -> Vec<String> {
         certificates.iter().filter(|(_, it)| it.state == state).map(|(host, _)| host.clone()).collect()
@@ -70,11 +82,12 @@ pub(super) async fn check(hub: &Hub, profile: &Profile) -> anyhow::Result<Vec<Ch
         Some(first) => Check::ok("Host certificates", format!("the first expires {}", relative(first, now))),
         None => Check::ok("Host certificates", "there are none yet"),
     };
-    let mut checks = vec![ca(hub, now).await?, webhook(hub, now).await?, issuer, hosts];
-    checks.extend(revocation(hub, profile).await?);
+    checks.push(hosts);
+    let uses_acme = issuers.contains(&&Choice::Acme);
+    checks.extend(revocation(hub, uses_acme).await?);
     let ledger = hub.get::<ConfigMap>(&hub.hub_cluster.name(usage::CONFIG_MAP)).await?;
     let ledger = ledger.as_ref().map(usage::read).unwrap_or_default();
-    if profile.issuer == Choice::Acme || !ledger.used(now).is_empty() {
+    if uses_acme || !ledger.used(now).is_empty() {
         checks.push(weekly_limit(&ledger, now));
     }
     Ok(checks)
@@ -100,7 +113,7 @@ fn weekly_limit(ledger: &Ledger, now: Timestamp) -> Check {
 }
 
 /// `None` for a hub that has nothing to do with ACME.
-async fn revocation(hub: &Hub, profile: &Profile) -> anyhow::Result<Option<Check>> {
+async fn revocation(hub: &Hub, uses_acme: bool) -> anyhow::Result<Option<Check>> {
     const NAME: &str = "Revocation";
     let formers = hub.secrets(Component::Former).await?;
     let failing = formers.iter().map(ResourceExt::annotations).filter_map(|annotations| {
@@ -116,8 +129,7 @@ async fn revocation(hub: &Hub, profile: &Profile) -> anyhow::Result<Option<Check
                 hub.hub_cluster.name("former-<digest>")
             ),
         )),
-        None => (profile.issuer == Choice::Acme || !formers.is_empty())
-            .then(|| Check::ok(NAME, "none has failed")),
+        None => (uses_acme || !formers.is_empty()).then(|| Check::ok(NAME, "none has failed")),
     })
 }
 
@@ -181,14 +193,14 @@ async fn webhook(hub: &Hub, now: Timestamp) -> anyhow::Result<Check> {
 }
 
 /// cert-manager's own issuers can be checked before any host needs them.
-async fn unready_issuer(hub: &Hub, profile: &Profile) -> anyhow::Result<Option<String>> {
-    let named = match &profile.issuer {
+async fn unready_issuer(hub: &Hub, choice: &Choice) -> anyhow::Result<Option<String>> {
+    let named = match choice {
         Choice::CertManager(named) if !named.is_external() => named,
         _ => return Ok(None),
     };
     let issuer = match cert_manager::api(&hub.hub_cluster, &named.kind).get(&named.name).await {
         Err(error) if fleetgate_shared::kubernetes::client::is_missing(&error) => {
-            return Ok(Some(format!("{} does not exist, or cert-manager is not installed", profile.issuer)));
+            return Ok(Some(format!("{choice} does not exist, or cert-manager is not installed")));
         }
         found => hub.call(async { found }).await?,
     };
@@ -197,8 +209,7 @@ async fn unready_issuer(hub: &Hub, profile: &Profile) -> anyhow::Result<Option<S
     Ok(match ready {
         Some(ready) if ready["status"] == "True" => None,
         _ => Some(format!(
-            "{} is not ready. {}",
-            profile.issuer,
+            "{choice} is not ready. {}",
             ready.and_then(|it| it["message"].as_str()).unwrap_or_default()
         )),
     })

@@ -12,6 +12,7 @@ mod providers;
 mod removals;
 mod resilience;
 mod rights;
+mod zones;
 
 use std::net::SocketAddr;
 
@@ -123,6 +124,7 @@ impl Doctor {
         ] {
             checks.extend(or_unchecked(name, found));
         }
+        checks.extend(or_unchecked(zones::NAME, zones::check(&hub, &profile).await));
         checks.extend(or_unchecked(providers::NAME, providers::check(&hub, &profile).await));
         Ok(checks)
     }

@@ -6,24 +6,39 @@ use plan::record::{NO_HEALTH_CHECK, PROVIDER_SYNCED};
 use super::Check;
 use crate::{
     cli::Hub,
+    status::ZoneInForce,
     store::profile::{DnsProvider, Profile},
 };
 
 pub(super) const NAME: &str = "Failover at the DNS provider";
 
 pub(super) async fn check(hub: &Hub, profile: &Profile) -> anyhow::Result<Vec<Check>> {
-    let fix = match profile.dns_provider {
-        DnsProvider::Builtin => return Ok(Vec::new()),
-        DnsProvider::Route53 if profile.route53_health_checks => return Ok(vec![health_checks(hub).await?]),
-        DnsProvider::Route53 => "Set --route53-health-checks. AWS charges for each check.",
-        DnsProvider::Rfc2136 | DnsProvider::ExternalDns | DnsProvider::Webhook => {
-            "To fail over without it, delegate the zone to fleetgate's own name servers, or use route53 with \
-             --route53-health-checks."
-        }
-    };
-    let detail =
-        format!("failover needs the hub: while it is down, {} keeps the last records", profile.dns_provider);
-    Ok(vec![Check::warning(NAME, detail, fix)])
+    let (zones, mut checks) = (hub.zones(profile).await?, Vec::new());
+    let is_checked = |zone: &ZoneInForce| zone.dns_provider == DnsProvider::Route53 && zone.has_health_checks;
+    if zones.all().any(is_checked) {
+        checks.push(health_checks(hub).await?);
+    }
+    for zone in zones.all().filter(|zone| zone.dns_provider != DnsProvider::Builtin && !is_checked(zone)) {
+        let setting = if zone.domain == profile.scope.zone {
+            "--route53-health-checks"
+        } else {
+            "dnsProvider.route53.healthChecks"
+        };
+        let fix = if zone.dns_provider == DnsProvider::Route53 {
+            format!("Set {setting}. AWS charges for each check.")
+        } else {
+            format!(
+                "To fail over without it, delegate the zone to fleetgate's own name servers, or use route53 with \
+                 {setting}."
+            )
+        };
+        let ZoneInForce { dns_provider, domain, .. } = zone;
+        let detail = format!(
+            "failover needs the hub: while it is down, {dns_provider} keeps the last records of {domain}"
+        );
+        checks.push(Check::warning(NAME, detail, fix));
+    }
+    Ok(checks)
 }
 
 async fn health_checks(hub: &Hub) -> anyhow::Result<Check> {

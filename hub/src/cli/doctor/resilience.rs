@@ -59,18 +59,20 @@ pub(super) async fn check(
 }
 
 fn hub_url(profile: &Profile, servers: &[NameServer]) -> Option<Check> {
-    let zone = &profile.scope.zone;
-    let is_inside = |server: &&NameServer| {
-        server.status.iter().flat_map(|it| &it.hub_host).any(|host| zone.contains(host))
+    let zone_of = |server: &NameServer| {
+        server.status.iter().flat_map(|it| &it.hub_host).find_map(|host| profile.scope.reserved_zone_of(host))
     };
+    let zone = servers.iter().find_map(zone_of)?;
+    let is_inside = |server: &&NameServer| zone_of(server) == Some(zone);
     let names: Vec<String> = servers.iter().filter(is_inside).map(ResourceExt::name_any).collect();
-    (!names.is_empty()).then(|| {
-        Check::warning(
-            "Hub's URL",
-            format!("the --hub-url of {} is inside {zone}, so it cannot follow the hub to a new place", some_of(&names)),
-            "Give the hub a name outside the zone (ingress.host or agents.hosts), or start them with --hub-address.",
-        )
-    })
+    Some(Check::warning(
+        "Hub's URL",
+        format!(
+            "the --hub-url of {} is inside {zone}, so it cannot follow the hub to a new place",
+            some_of(&names)
+        ),
+        "Give the hub a name outside the zone (ingress.host or agents.hosts), or start them with --hub-address.",
+    ))
 }
 
 /// The addresses of the zone's NS records.

@@ -36,8 +36,12 @@ pub(super) async fn of_hub(hub: &Hub, profile: Option<&Profile>) -> anyhow::Resu
     let mut needs = vec![(namespace, CONTROLLER)];
     if let Some(profile) = profile {
         needs.extend(profile.cluster_namespaces.iter().map(|namespace| (namespace.as_str(), REGISTRATIONS)));
-        needs.extend((profile.dns_provider == DnsProvider::ExternalDns).then_some((namespace, EXTERNAL_DNS)));
-        needs.extend(profile.issuer.is_cert_manager().then_some((namespace, CERT_MANAGER)));
+        let zones = hub.zones(profile).await?;
+        let has_endpoints = zones.all().any(|zone| zone.dns_provider == DnsProvider::ExternalDns);
+        needs.extend(has_endpoints.then_some((namespace, EXTERNAL_DNS)));
+        needs.extend(
+            zones.all().any(|zone| zone.issuer.is_cert_manager()).then_some((namespace, CERT_MANAGER)),
+        );
     }
     let mut requests = Vec::new();
     for (namespace, rules) in needs {
@@ -62,7 +66,11 @@ pub(super) async fn of_hub(hub: &Hub, profile: Option<&Profile>) -> anyhow::Resu
         Check::ok(NAME, format!("the ServiceAccount {account} has every right that it needs"))
     } else {
         let detail = format!("the ServiceAccount {account} may not {}", some_of(&denied));
-        Check::failed(NAME, detail, "Apply the chart again, with the values that match the hub's flags.")
+        Check::failed(
+            NAME,
+            detail,
+            "Apply the chart again, with the values that match the hub's flags and zones.",
+        )
     }])
 }
 

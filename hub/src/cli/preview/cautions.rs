@@ -7,8 +7,8 @@ use std::{
 
 use fleetgate_shared::{
     annotation::{HOST, MANAGED, MANAGED_HOSTS, SOURCE_HOST},
-    host_naming::Zone,
     kubernetes::{client, watch::list},
+    scope::Scope,
 };
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
 use kube::{Api, Client, ResourceExt, api::ListParams};
@@ -35,10 +35,10 @@ pub(super) fn of(
     ingresses: &[Ingress],
     classes: &[IngressClass],
     hosts: &BTreeMap<String, String>,
-    zone: &Zone,
+    scope: &Scope,
 ) -> BTreeMap<String, Vec<String>> {
     let parts = ingresses.iter().filter(|it| it.metadata.deletion_timestamp.is_none() && !is_helper(it));
-    let parts: Vec<Part<'_>> = parts.map(|ingress| Part::of(ingress, classes, hosts, zone)).collect();
+    let parts: Vec<Part<'_>> = parts.map(|ingress| Part::of(ingress, classes, hosts, scope)).collect();
     let mut sites: BTreeMap<Site<'_>, Vec<&Part<'_>>> = BTreeMap::new();
     for part in &parts {
         part.paths.keys().for_each(|host| sites.entry(part.site(host)).or_default().push(part));
@@ -46,7 +46,11 @@ pub(super) fn of(
     let managed = parts.iter().filter(|part| part.host.is_some());
     let notes = managed.map(|part| {
         let split = part.source.and_then(|source| part.split(source, sites.get(&part.site(source))?));
-        (part.name.clone(), split.into_iter().chain(part.internal(classes)).collect())
+        // The operator has chosen the zone for such a class.
+        let has_zone =
+            scope.zones.iter().flat_map(|zone| &zone.classes).any(|it| Some(it.as_str()) == part.class);
+        let internal = part.internal(classes).filter(|_| !has_zone);
+        (part.name.clone(), split.into_iter().chain(internal).collect())
     });
     notes.collect()
 }
@@ -70,7 +74,7 @@ impl<'a> Part<'a> {
         ingress: &'a Ingress,
         classes: &'a [IngressClass],
         hosts: &'a BTreeMap<String, String>,
-        zone: &Zone,
+        scope: &Scope,
     ) -> Self {
         let name = format!("{}/{}", ingress.namespace().unwrap_or_default(), ingress.name_any());
         let default = classes.iter().find(|class| {
@@ -86,7 +90,9 @@ impl<'a> Part<'a> {
         let (mut source, mut paths) = (None, BTreeMap::<_, BTreeSet<_>>::new());
         for rule in ingress.spec.iter().flat_map(|spec| spec.rules.iter().flatten()) {
             let host = rule.host.as_deref().unwrap_or_default();
-            for path in rule.http.iter().flat_map(|http| &http.paths).filter(|_| !zone.contains(host)) {
+            let is_managed =
+                scope.reserved_zone_of(host).is_some() || hosts.get(&name).is_some_and(|it| it == host);
+            for path in rule.http.iter().flat_map(|http| &http.paths).filter(|_| !is_managed) {
                 source =
                     source.or(named.is_none_or(|named| named.eq_ignore_ascii_case(host)).then_some(host));
                 paths.entry(host).or_default().insert(path.path.as_deref().unwrap_or("/"));
@@ -211,7 +217,8 @@ mod tests {
             (format!("{}/{}", it.namespace().unwrap(), it.name_any()), host)
         });
         let classes: Vec<IngressClass> = serde_json::from_value(classes).unwrap();
-        of(ingresses, &classes, &hosts.collect(), &"apps.test".parse().unwrap())["a/one"].join("; ")
+        let scope = crate::server::settings::scope("fleetgate", &"apps.test".parse().unwrap(), &[], &[]);
+        of(ingresses, &classes, &hosts.collect(), &scope)["a/one"].join("; ")
     }
 
     #[test]

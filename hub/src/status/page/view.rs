@@ -14,7 +14,8 @@ use crate::{
     metrics::Tally,
     status::{
         self, CertificateState, CertificateSummary, ClusterState, ClusterSummary, HostState, HostSummary,
-        RolloutState, RolloutSummary, Standing, State, Tone, census, relative, shares::Shares,
+        RolloutState, RolloutSummary, Standing, State, Tone, ZoneInForce, ZonesInForce, census, relative,
+        shares::Shares,
     },
     store::profile::Profile,
 };
@@ -50,6 +51,7 @@ pub(super) struct View<'a> {
     /// For how many seconds this replica may have missed changes. `None` if it has missed none.
     stale_for: Option<u64>,
     ledger: Arc<Ledger>,
+    zones: ZonesInForce,
     query: String,
     tiles: [Tile; 4],
     /// The host that was asked for, and whether it exists.
@@ -116,13 +118,15 @@ impl<'a> View<'a> {
         });
         let first_expiry =
             census.first_expiry.map(|expiry| format!("The first expires {}", relative(expiry, now)));
+        let ledger = index.ledger().unwrap_or_default();
         Self {
             profile: &page.profile,
             now,
             leads: page.leader.get() > 0,
             is_synced: index.is_synced(),
             stale_for: index.stale_for().map(|age| age.as_secs()),
-            ledger: index.ledger().unwrap_or_default(),
+            zones: ZonesInForce::new(&page.profile, &ledger),
+            ledger,
             query,
             tiles: [
                 Tile::of::<HostState>("Hosts", &census.hosts),
@@ -182,7 +186,17 @@ impl<'a> View<'a> {
     }
 
     fn label<'h>(&self, host: &'h HostSummary) -> &'h str {
-        host.host.split('.').next().unwrap_or_default()
+        host.host.strip_suffix(self.suffix(host)).unwrap_or(&host.host)
+    }
+
+    /// The host's zone with the dot before it. An apex has none.
+    fn suffix<'h>(&self, host: &'h HostSummary) -> &'h str {
+        let start = host.host.len().checked_sub(self.zone(host).domain.as_str().len() + 1);
+        start.and_then(|start| host.host.get(start..)).unwrap_or_default()
+    }
+
+    fn zone(&self, host: &HostSummary) -> &ZoneInForce {
+        self.zones.of(&host.host)
     }
 }
 
@@ -205,7 +219,7 @@ fn summary(page: &Page, stored: &DNSRecord, now: Timestamp) -> HostSummary {
     let Some(host) = page.index.host_named(&stored.name_any()) else { return HostSummary::of(stored, None) };
     let plan = page.index.plan(host.as_str()).unwrap_or_default();
     HostSummary::of(
-        &record::with_traffic(stored, &host, &plan, page.profile.dns_ttl, now),
+        &record::with_traffic(stored, &host, &plan, page.index.zone_of(&host).ttl, now),
         certificate(page, stored, now),
     )
 }

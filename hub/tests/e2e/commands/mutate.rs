@@ -122,3 +122,17 @@ async fn one_bad_document_prints_nothing_and_is_named() {
         .await
         .fails_saying(&["cannot read /nonexistent"]);
 }
+
+#[tokio::test]
+async fn it_knows_a_zone_from_its_managed_zone_or_from_the_routes_annotation() {
+    let zone = json!({
+        "apiVersion": "fleetgate.dev/v1alpha1", "kind": "ManagedZone", "metadata": {"name": "corp"},
+        "spec": {"domain": "corp.test", "classes": ["internal"]},
+    });
+    let apex = with(ingress("site"), &[("host", "brand.test"), ("zone", "brand.test")]);
+    let ran = mutate(&format!("{}\n---\n{apex}\n---\n{zone}", of_class("wiki", "internal")), &[]).await;
+
+    let printed: Vec<Value> = serde_saphyr::from_multiple(ran.text()).unwrap();
+    assert!(host_of(&printed[0]).ends_with(".corp.test"), "{ran:?}");
+    assert_eq!((host_of(&printed[1]).as_str(), &printed[2]), ("brand.test", &zone));
+}

@@ -30,7 +30,7 @@ async fn bash_completes_commands() {
 #[tokio::test]
 async fn crds_come_as_yaml_or_as_one_list() {
     let yaml: Vec<Value> = serde_saphyr::from_multiple(offline(&["crds"], "").await.text()).unwrap();
-    assert_eq!(yaml.len(), 8);
+    assert_eq!(yaml.len(), 9);
     assert_eq!(offline(&["crds", "-o", "json"], "").await.json()["items"], Value::from(yaml));
     offline(&["crds", "--out", text(binary())], "").await.fails_saying(&["cannot write"]);
 }

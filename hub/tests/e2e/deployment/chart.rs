@@ -195,6 +195,18 @@ async fn a_dns_providers_sidecar_runs_only_beside_the_hubs_that_may_lead() {
 }
 
 #[tokio::test]
+async fn the_rights_for_managed_zones_are_given_only_on_request() {
+    let wanted = json!({"issuers": ["acme", "ClusterIssuer/corp"], "externalDns": true});
+    for (zones, expected) in [(json!({}), false), (wanted, true)] {
+        let objects = render(&json!({"zone": "a.test", "managedZones": zones})).await.unwrap();
+        let rules = Vec::from_iter(objects.iter().flat_map(|object| items(&object["rules"])));
+        for resource in ["dnsendpoints", "issuers", "clusterissuers"] {
+            assert_eq!(rules.iter().any(|rule| rule["resources"][0] == resource), expected, "{resource}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn the_hub_accepts_every_flag_that_the_chart_can_pass() {
     let ca = "-----BEGIN CERTIFICATE-----\n";
     let values = json!({

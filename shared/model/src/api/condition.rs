@@ -30,6 +30,10 @@ impl Conditions {
         self.0.iter().find(|condition| condition.type_ == kind)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Condition> {
+        self.0.iter()
+    }
+
     pub fn holds(&self, kind: &str) -> bool {
         self.get(kind).is_some_and(|condition| condition.status == "True")
     }

@@ -186,7 +186,7 @@ pub struct Deletion {
 pub struct Withheld {
     pub cluster: String,
     /// One of Policy, ForeignRule, KeyWithheld, KeyPending, KeyNotCopied, NotAdopted, TlsNotServed, SplitHost, NoAddress,
-    /// Drained, Standby, NoWeight, Unhealthy, NeverAnswered or NoEndpoints.
+    /// NameNotGiven, Drained, Standby, NoWeight, Unhealthy, NeverAnswered or NoEndpoints.
     pub reason: String,
     pub message: String,
 }
