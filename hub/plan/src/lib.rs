@@ -19,6 +19,7 @@ pub mod holders;
 pub mod issuer;
 mod ownership;
 pub mod protection;
+pub mod provider;
 pub mod quota;
 pub mod reasons;
 pub mod record;
@@ -161,6 +162,11 @@ pub enum Publication {
         published_digest: String,
         /// Why an address lacks the provider's own health check.
         caveat: Option<String>,
+    },
+    /// The provider has these values for the challenge of a zone's apex, whose addresses are someone else's.
+    OnlyChallenges {
+        challenges: BTreeSet<String>,
+        conflict: String,
     },
     Failed {
         reason: &'static str,

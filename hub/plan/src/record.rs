@@ -10,7 +10,7 @@ use model::{
 use crate::{
     Plan, Publication, custom,
     reasons::{MAX_NAMED, health, readiness, withheld},
-    shared_zone::NameState,
+    shared_zone::{CONFLICT, NameState},
 };
 
 pub const READY: &str = "Ready";
@@ -55,6 +55,9 @@ pub fn updated(
         (status.unused_since, status.reserved_by) = (None, None);
         match (readiness(plan, &status.withheld, progress.issued), progress.publication) {
             (_, Some(Some(Publication::Failed { reason, message }))) => Finding::no(reason, message.clone()),
+            (_, Some(Some(Publication::OnlyChallenges { conflict, .. }))) => {
+                Finding::no(CONFLICT, conflict.clone())
+            }
             // There is no result from the provider yet. A record that is already Ready stays so, or every
             // restart would flip the condition.
             (ready, Some(None)) if ready.holds && !status.conditions.holds(READY) => {
@@ -97,6 +100,9 @@ pub fn updated(
         }
         Some(Some(Publication::Failed { reason, message })) => {
             status.conditions.set(PROVIDER_SYNCED, &Finding::no(reason, message.clone()), now);
+        }
+        Some(Some(Publication::OnlyChallenges { conflict, .. })) => {
+            status.conditions.set(PROVIDER_SYNCED, &Finding::no(CONFLICT, conflict.clone()), now);
         }
         None => status.conditions.remove(PROVIDER_SYNCED),
     }

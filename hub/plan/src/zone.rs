@@ -24,7 +24,7 @@ pub struct ServedZone {
     pub issuer: Choice,
     /// Whether an outside DNS provider publishes the zone.
     pub has_provider: bool,
-    /// Empty for the default zone, whose provider is in the flags.
+    /// The default zone's is made from the flags, and names no Secret.
     pub provider: DnsProviderSpec,
     pub terms: ZoneTerms,
     pub wildcard: bool,

@@ -20,6 +20,7 @@ mod preview;
 mod progress;
 mod status;
 mod workload;
+mod zone;
 
 use std::{io::Write, path::PathBuf};
 
@@ -58,6 +59,9 @@ enum Command {
     /// Register, list and run name servers, which answer and fail over without the hub.
     #[command(subcommand)]
     Nameserver(name_server::Command),
+    /// Clean up after a ManagedZone has changed its DNS provider.
+    #[command(subcommand)]
+    Zone(zone::Command),
     /// Save all of the hub's state. It holds keys and credentials, so it is never written to a terminal.
     Backup {
         /// Where to save it, readable only by its owner [default: standard output]
@@ -163,6 +167,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         Command::Cluster(Cluster::Undrain(steer)) => steer.run(&in_charge.await?, false).await,
         Command::Cluster(Cluster::Detach(detach)) => detach.run(&location).await,
         Command::Nameserver(command) => command.run(&location).await,
+        Command::Zone(zone::Command::Clean(clean)) => clean.run(&in_charge.await?).await,
         Command::Backup { file } => backup::save(file, &location).await,
         Command::Restore { file, output } => backup::restore::run(file, &location, output).await,
         Command::Cluster(Cluster::Revoke(revoke)) => revoke.run(&in_charge.await?).await,

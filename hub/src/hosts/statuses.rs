@@ -5,10 +5,10 @@ use std::{sync::Arc, time::Duration};
 use fleetgate_shared::{host_naming::Host, scheduling::Outcome};
 use jiff::Timestamp;
 use plan::{
-    answer::losses::{self, STEERING_APPLIED, Servers},
+    answer::losses::{self, Abilities, STEERING_APPLIED, Servers},
     certificate,
     issuer::BUILTIN,
-    record,
+    provider, record,
 };
 
 use crate::{
@@ -22,11 +22,12 @@ const DEBOUNCE: Duration = Duration::from_millis(500);
 /// every ten seconds at most.
 const PAUSE_PER_CLUSTER: Duration = Duration::from_millis(10);
 
-pub(crate) async fn run(writer: Writer, index: Arc<Index>, servers: Servers) {
-    each_host(&index.subscribe(DEBOUNCE), |host| write(&writer, &index, &servers, host)).await;
+/// `hub` is what the hub's own name server can do.
+pub(crate) async fn run(writer: Writer, index: Arc<Index>, hub: Abilities) {
+    each_host(&index.subscribe(DEBOUNCE), |host| write(&writer, &index, hub, host)).await;
 }
 
-async fn write(writer: &Writer, index: &Index, servers: &Servers, host: Host) -> anyhow::Result<Outcome> {
+async fn write(writer: &Writer, index: &Index, hub: Abilities, host: Host) -> anyhow::Result<Outcome> {
     let (known, now) = (index.host(&host), Timestamp::now());
     let Some(stored) = &known.record else { return Ok(Outcome::Done) };
     let leaf = known.key.as_ref().and_then(|key| key.leaf_for(&stored.spec.owner_namespace));
@@ -61,10 +62,12 @@ async fn write(writer: &Writer, index: &Index, servers: &Servers, host: Host) ->
         publication: known.zone.has_provider.then_some(known.publication.as_ref()),
     };
     let mut wanted = record::updated(stored, &host, &known.plan, &progress, known.zone.ttl, now);
-    let lost = losses::finding(
-        &known.plan,
-        &Servers { name_servers: index.abilities_of_name_servers(), ..*servers },
-    );
+    let servers = Servers {
+        provider: provider::routing(&known.zone.provider),
+        hub,
+        name_servers: index.abilities_of_name_servers(),
+    };
+    let lost = losses::finding(&known.plan, &servers);
     wanted.status.get_or_insert_default().conditions.put(STEERING_APPLIED, lost, now);
     if wanted != **stored {
         writer.put_untracked(wanted).await?;

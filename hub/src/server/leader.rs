@@ -137,12 +137,7 @@ impl Candidate {
         };
         tasks.spawn(rotation.run());
 
-        let issuers = Arc::new(Issuers::new(
-            &settings.issuer,
-            writer.clone(),
-            authority.clone(),
-            settings.propagation(),
-        )?);
+        let issuers = Arc::new(Issuers::new(&settings.issuer, writer.clone(), authority.clone())?);
         let issuance = Issuance {
             writer: writer.clone(),
             index: Arc::clone(index),
@@ -165,19 +160,19 @@ impl Candidate {
             retention: settings.retention,
         };
         tasks.spawn(hosts.run());
-        tasks.spawn(statuses::run(writer.clone(), Arc::clone(index), settings.servers()));
+        tasks.spawn(statuses::run(writer.clone(), Arc::clone(index), settings.dns.abilities()));
 
         let epoch = self.identity.epoch.as_ref().map_or(0, |epoch| epoch.number);
-        if let Some(provider) = self.provider.clone() {
-            tasks.spawn(provider.publish(provider::Term {
-                writer: writer.clone(),
-                index: Arc::clone(index),
-                zone: Arc::clone(zone),
-                epoch,
-                repair_every: settings.provider.dns_repair_interval,
-                metrics: self.metrics.clone(),
-            }));
-        }
+        let publishers = provider::Publishers {
+            writer: writer.clone(),
+            index: Arc::clone(index),
+            default: self.provider.clone(),
+            resolver: settings.resolver,
+            epoch,
+            repair_every: settings.provider.dns_repair_interval,
+            metrics: self.metrics.clone(),
+        };
+        tasks.spawn(publishers.run());
         tasks.spawn(settings.zone_change.clone().clean_up(
             writer.clone(),
             issuers.of(&zone.issuer, ""),

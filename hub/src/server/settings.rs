@@ -17,7 +17,7 @@ use fleetgate_shared::{
     process::LogFormat,
     scope::{Coverage, Scope},
 };
-use plan::{answer::losses::Servers, zone::ServedZone};
+use plan::zone::ServedZone;
 use rustls::pki_types::ServerName;
 
 use super::zone_change::ZoneChange;
@@ -163,26 +163,9 @@ impl Settings {
     }
 
     pub(crate) fn managed_zone(&self) -> ServedZone {
-        ServedZone::new(
-            self.zone.clone(),
-            self.dns_ttl,
-            self.issuer.choice.clone(),
-            self.provider.dns_provider != DnsProvider::Builtin,
-        )
-    }
-
-    /// What answers for the zone, as far as the flags tell.
-    pub(super) fn servers(&self) -> Servers {
-        Servers {
-            provider: provider::routing(&self.provider.spec()),
-            hub: self.dns.abilities(),
-            name_servers: Vec::new(),
-        }
-    }
-
-    /// How long an ACME challenge takes to reach every name server once it is handed over.
-    pub(crate) fn propagation(&self) -> Duration {
-        provider::propagation(&self.provider.spec())
+        let has_provider = self.provider.dns_provider != DnsProvider::Builtin;
+        let zone = ServedZone::new(self.zone.clone(), self.dns_ttl, self.issuer.choice.clone(), has_provider);
+        ServedZone { provider: self.provider.spec(), ..zone }
     }
 
     pub(crate) fn name_servers(&self) -> Vec<NsFlag> {

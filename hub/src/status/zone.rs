@@ -5,14 +5,11 @@ use fleetgate_shared::{
     host_naming::Zone,
 };
 use kube::ResourceExt;
-use plan::{issuer::Choice, removals::Ledger, zone::ServedZone};
+use plan::{issuer::Choice, provider::FORMER_PROVIDER, removals::Ledger, zone::ServedZone};
 use serde::Serialize;
 
 use super::Tone;
 use crate::store::profile::{DnsProvider, Profile};
-
-/// The one condition that is trouble when it is true.
-const FORMER_PROVIDER: &str = "FormerProvider";
 
 /// The settings that apply to a zone's hosts.
 #[derive(Clone, Serialize)]

@@ -28,6 +28,7 @@ use kube_core::ResourceExt;
 use model::{
     api::{ManagedZone, SamenessPolicy, WorkloadCluster},
     digest,
+    host_naming::Zone,
 };
 use serde::{Deserialize, Serialize};
 
@@ -91,6 +92,10 @@ pub struct Requests {
     pub confirm: BTreeSet<String>,
     /// The clusters whose remembered spec and labels are to be dropped.
     pub forget: BTreeSet<String>,
+    /// The zones whose records are to be removed from their former providers.
+    pub clean_zones: BTreeSet<Zone>,
+    /// The zones whose former providers are to be dropped, whatever they still hold.
+    pub forget_providers: BTreeSet<Zone>,
 }
 
 struct Review<'a> {

@@ -5,16 +5,18 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube_core::ResourceExt;
 use model::{
-    api::{Finding, ManagedZone, ManagedZoneSpec},
+    api::{DnsProviderSpec, Finding, ManagedZone, ManagedZoneSpec},
     host_naming::Zone,
 };
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, GRACE, HostUse, Ledger, Review, some_of};
-use crate::zone::ServedZone;
+use crate::{provider::destination, zone::ServedZone};
 
 /// Each zone is named in the match conditions of every cluster's webhooks, which the API server evaluates on each write.
 const MAX_ZONES: usize = 50;
+/// For each zone. The ledger must fit in one ConfigMap.
+const MAX_FORMER_PROVIDERS: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +29,34 @@ pub struct ZoneEntry {
     /// Its deletion has gone ahead.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_retired: bool,
+    /// Those that may still hold records of the hub's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_providers: Vec<DnsProviderSpec>,
+    /// The leader is to remove those records.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_cleaning: bool,
+}
+
+impl ZoneEntry {
+    /// The entry of a zone that is put in force in place of `known`.
+    fn after(known: Option<&Self>, zone: &ManagedZone) -> Self {
+        let (present, mut former_providers, mut is_cleaning) =
+            (destination(&zone.spec.dns_provider), Vec::new(), false);
+        if let Some(known) = known {
+            former_providers.extend(known.former_providers.iter().chain([&known.spec.dns_provider]).cloned());
+            former_providers.retain(|it| destination(it).is_some() && destination(it) != present);
+            // A request covers only the providers that were former ones when it was made.
+            is_cleaning = known.is_cleaning && former_providers == known.former_providers;
+        }
+        let (name, spec) = (zone.name_any(), zone.spec.clone());
+        Self { name, spec, deleted_at: None, is_retired: false, former_providers, is_cleaning }
+    }
+
+    /// The former providers, and that of a retired zone.
+    pub fn providers_to_vacate(&self) -> Vec<DnsProviderSpec> {
+        let own = Some(&self.spec.dns_provider).filter(|it| self.is_retired && destination(it).is_some());
+        self.former_providers.iter().chain(own).cloned().collect()
+    }
 }
 
 /// What the hub has in its zones now.
@@ -38,6 +68,9 @@ pub trait ZoneUse {
 
     /// Whether nothing is left of a retired zone, on the hub or at a provider.
     fn is_cleaned_up(&self, domain: &Zone) -> bool;
+
+    /// Whether the leader has seen that a provider which the zone has left holds no more of its records.
+    fn has_vacated(&self, domain: &Zone, provider: &DnsProviderSpec) -> bool;
 }
 
 impl Ledger {
@@ -88,6 +121,13 @@ impl Ledger {
                 format!("A hub has at most {MAX_ZONES} ManagedZones. Delete one."),
             ));
         }
+        if ZoneEntry::after(self.zones.get(&domain), zone).former_providers.len() > MAX_FORMER_PROVIDERS {
+            let message = format!(
+                "{MAX_FORMER_PROVIDERS} former providers may still have records of {domain}. Run `fleetgate zone clean \
+                 {name}` before another change of provider."
+            );
+            return Err(Finding::no("TooManyProviders", message));
+        }
         let takes_custom_hosts = !zone.spec.shared && known.is_none_or(|it| it.spec.shared);
         let names = if known.is_none() || takes_custom_hosts {
             hub.names_in_the_way(&domain, takes_custom_hosts)
@@ -108,6 +148,7 @@ impl Ledger {
 
 impl Review<'_> {
     pub(super) fn zones(&mut self) {
+        self.former_providers();
         if let Some(listed) = self.seen.zones {
             self.put_zones_in_force(listed);
         }
@@ -119,6 +160,21 @@ impl Review<'_> {
             } else if !entry.is_retired && self.may_retire(&domain, &entry) {
                 self.next.zones.insert(domain, ZoneEntry { is_retired: true, ..entry });
             }
+        }
+    }
+
+    fn former_providers(&mut self) {
+        let seen = self.seen;
+        for (domain, entry) in &mut self.next.zones {
+            if seen.requests.forget_providers.contains(domain) {
+                entry.former_providers.clear();
+                if entry.is_retired {
+                    entry.spec.dns_provider = DnsProviderSpec::default();
+                }
+            }
+            entry.former_providers.retain(|provider| !seen.zone_use.has_vacated(domain, provider));
+            entry.is_cleaning |= seen.requests.clean_zones.contains(domain);
+            entry.is_cleaning &= !entry.former_providers.is_empty();
         }
     }
 
@@ -141,12 +197,7 @@ impl Review<'_> {
             if self.next.domain_in_force(zone).is_none()
                 && let Ok(domain) = self.next.admit_zone(zone, self.seen.zone_use)
             {
-                let entry = ZoneEntry {
-                    name: zone.name_any(),
-                    spec: zone.spec.clone(),
-                    deleted_at: None,
-                    is_retired: false,
-                };
+                let entry = ZoneEntry::after(self.next.zones.get(&domain), zone);
                 self.next.zones.insert(domain, entry);
             }
         }

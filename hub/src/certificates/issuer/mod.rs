@@ -5,7 +5,7 @@ mod builtin;
 pub(crate) mod cert_manager;
 mod settings;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use fleetgate_shared::{host_naming::Host, protocol::KeyPair};
 use futures::future::BoxFuture;
@@ -15,7 +15,6 @@ use plan::{
     HUB,
     certificate::{Leaf, SourceKey},
     issuer::Choice,
-    zone::ServedZone,
 };
 use tokio::sync::watch;
 
@@ -26,9 +25,6 @@ pub(crate) use self::{
 };
 use super::authority::Current;
 use crate::store::{index::HostView, writer::Writer};
-
-/// How long an ACME challenge takes to reach every name server of a zone, once it is published.
-pub(crate) type Propagation = Box<dyn Fn(&ServedZone) -> Duration + Send + Sync>;
 
 /// Every kind of issuer. None calls anything before a host needs it.
 pub(crate) struct Issuers {
@@ -42,9 +38,8 @@ impl Issuers {
         settings: &IssuerSettings,
         writer: Writer,
         authority: watch::Receiver<Current>,
-        propagation: Propagation,
     ) -> anyhow::Result<Self> {
-        let acme = Arc::new(Acme::new(settings, writer.clone(), propagation)?);
+        let acme = Arc::new(Acme::new(settings, writer.clone())?);
         Ok(Self { builtin: Arc::new(Builtin(authority)), acme, writer })
     }
 

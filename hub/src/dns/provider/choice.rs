@@ -5,20 +5,20 @@ use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 use anyhow::{Context, bail, ensure};
 use fleetgate_shared::{
     api::{DnsProviderSpec, ExternalDnsWeights, Route53Spec},
-    host_naming::Zone,
+    host_naming::{Host, Zone},
 };
 use hickory_proto::rr::TSigner;
 use k8s_openapi::ByteString;
-use plan::{answer::losses::Routing, zone::ServedZone};
+use plan::zone::ServedZone;
 use tracing::Instrument;
 
 #[cfg(feature = "aws")]
 use super::route53::{self, Options, Route53};
 use super::{
     external_dns::ExternalDns,
-    publisher::{Inputs, Publisher},
+    publisher::{Inputs, Keeper, Publisher, ReportHealth},
     records::Weights,
-    removal::clear,
+    removal::{Call, Found, perform},
     rfc2136::Rfc2136,
     webhook::{self, Webhook},
 };
@@ -48,37 +48,14 @@ enum Chosen {
 }
 
 /// What the leader passes to one zone's publisher for one term of leadership.
-pub(crate) struct Term {
-    pub(crate) writer: Writer,
-    /// Must be synced already, or every host would look deleted.
-    pub(crate) index: Arc<Index>,
-    pub(crate) zone: Arc<ServedZone>,
-    /// 0 until the hub is restored from a backup, which raises it.
-    pub(crate) epoch: u64,
-    pub(crate) repair_every: Duration,
-    pub(crate) metrics: Metrics,
-}
-
-/// How the provider can steer clients. `None` for the built-in server.
-pub(crate) fn routing(spec: &DnsProviderSpec) -> Option<Routing> {
-    match spec {
-        DnsProviderSpec { route53: Some(_), .. } => Some(Routing::Located),
-        DnsProviderSpec { external_dns: Some(it), .. } if it.weights == ExternalDnsWeights::Aws => {
-            Some(Routing::Weighted)
-        }
-        DnsProviderSpec { rfc2136: None, external_dns: None, webhook: None, .. } => None,
-        _ => Some(Routing::Plain),
-    }
-}
-
-/// How long a CA must be kept waiting once a challenge counts as served. A DNS service answers one address from many
-/// places, and the hub sees only the nearest.
-pub(crate) fn propagation(spec: &DnsProviderSpec) -> Duration {
-    Duration::from_secs(match spec {
-        DnsProviderSpec { external_dns: Some(_), .. } => 120,
-        DnsProviderSpec { webhook: Some(_), .. } => 60,
-        _ => 3,
-    })
+pub(super) struct Term {
+    pub(super) writer: Writer,
+    pub(super) index: Arc<Index>,
+    pub(super) zone: Arc<ServedZone>,
+    pub(super) epoch: u64,
+    pub(super) repair_every: Duration,
+    pub(super) metrics: Metrics,
+    pub(super) report_health: ReportHealth,
 }
 
 impl Choice {
@@ -122,11 +99,12 @@ impl Choice {
     }
 
     /// Publishes the zone's hosts until the future is dropped. It spawns no task, so nothing outlives it.
-    pub(crate) async fn publish(self, term: Term) {
-        let Term { writer: Writer { hub_cluster, hub, gate }, index, zone, epoch, repair_every, metrics } =
-            term;
+    pub(super) async fn publish(self, term: Term) {
+        let Term { writer, index, zone, epoch, repair_every, metrics, report_health } = term;
+        let Writer { hub_cluster, hub, gate } = writer;
         let (zone, ttl, reported) = (zone.domain.clone(), zone.ttl, Arc::clone(&index));
         let (restored, span) = (Arc::clone(&index), tracing::info_span!("provider", %zone));
+        let (placed, placed_in, planned_in) = (Arc::clone(&index), zone.clone(), zone.clone());
         let inputs = Inputs {
             zone: zone.clone(),
             hub: hub.clone(),
@@ -136,7 +114,11 @@ impl Choice {
             repair_every,
             metrics,
             changed: index.subscribe(Duration::ZERO),
-            plan: Box::new(move |host| index.plan(host.as_str())),
+            keeper: Box::new(move |host| keeper(&placed, &placed_in, host)),
+            plan: Box::new(move |host| {
+                index.plan(host.as_str()).filter(|_| keeper(&index, &planned_in, host) == Keeper::ThisZone)
+            }),
+            report_health,
             report: Box::new(move |host, publication| reported.note_publication(host, publication)),
         };
         let publishing = async move {
@@ -160,34 +142,81 @@ impl Choice {
         publishing.instrument(span).await;
     }
 
-    /// Removes the hub's records for a former zone, and returns whether it found any.
+    /// Removes the hub's records for a former `--zone`, and returns whether it found any. The names of the present
+    /// zones are left to those.
     pub(crate) async fn clear(self, writer: Writer, zone: Zone, epoch: u64) -> anyhow::Result<bool> {
-        let Writer { hub_cluster, hub, gate } = writer;
-        let outcome = match self.0 {
+        let mut outcome = self.clear_here(&writer, &zone, epoch).await;
+        // --route53-zone-id is the new zone's. The former one may be in that hosted zone, or in another.
+        if let Some(by_name) = self.without_zone_id() {
+            let cleared = by_name.clear_here(&writer, &zone, epoch).await;
+            outcome = outcome.and_then(|earlier| Ok(cleared? || earlier));
+        }
+        outcome
+    }
+
+    async fn clear_here(&self, writer: &Writer, zone: &Zone, epoch: u64) -> anyhow::Result<bool> {
+        // A health check goes one pass later than its record.
+        let Found { mut hosts, has_unused_checks } =
+            self.call(writer, zone, epoch, Call::RemoveChecks).await?;
+        hosts.retain(|host| writer.gate.index().host_named(host.as_str()).is_none());
+        if !hosts.is_empty() {
+            self.call(writer, zone, epoch, Call::Remove(&hosts)).await?;
+        }
+        Ok(has_unused_checks || !hosts.is_empty())
+    }
+
+    fn without_zone_id(&self) -> Option<Self> {
+        match &self.0 {
+            #[cfg(feature = "aws")]
+            Chosen::Route53(options) if options.zone_id.is_some() => {
+                Some(Self(Chosen::Route53(Options { zone_id: None, ..options.clone() })))
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) async fn call(
+        &self,
+        writer: &Writer,
+        zone: &Zone,
+        epoch: u64,
+        call: Call<'_>,
+    ) -> anyhow::Result<Found> {
+        let (Writer { hub_cluster, hub, gate }, zone) = (writer, zone.clone());
+        let outcome = match self.0.clone() {
             Chosen::Rfc2136(server, key, lookups) => {
-                clear(Rfc2136::new(zone, &hub, server, key, gate, lookups), &hub, epoch).await
+                perform(Rfc2136::new(zone, hub, server, key, gate.clone(), lookups), hub, epoch, call).await
             }
             #[cfg(feature = "aws")]
-            Chosen::Route53(Options { zone_id, keys, .. }) => {
-                // --route53-zone-id is the new zone's. The former one may be in that hosted zone, or in another.
-                let mut outcome = Ok(false);
-                for zone_id in zone_id.into_iter().map(Some).chain([None]) {
-                    let options = Options { zone_id, health_checks: false, keys: keys.clone() };
-                    let provider = Route53::new(zone.clone(), &hub, options, gate.clone()).await;
-                    let cleared = clear(provider, &hub, epoch).await;
-                    outcome = outcome.and_then(|earlier| Ok(cleared? || earlier));
-                }
-                outcome
+            Chosen::Route53(options) => {
+                let options = Options { health_checks: false, ..options };
+                perform(Route53::new(zone, hub, options, gate.clone()).await, hub, epoch, call).await
             }
             Chosen::ExternalDns(weights, lookups) => {
-                clear(ExternalDns::new(&hub_cluster, hub.clone(), zone, 0, weights, lookups), &hub, epoch)
-                    .await
+                perform(
+                    ExternalDns::new(hub_cluster, hub.clone(), zone, 0, weights, lookups),
+                    hub,
+                    epoch,
+                    call,
+                )
+                .await
             }
             Chosen::Webhook(client, lookups) => {
-                clear(Webhook::new(zone, hub.clone(), client, gate, lookups), &hub, epoch).await
+                perform(Webhook::new(zone, hub.clone(), client, gate.clone(), lookups), hub, epoch, call)
+                    .await
             }
         };
         outcome.map_err(|failure| anyhow::anyhow!(failure.message))
+    }
+}
+
+fn keeper(index: &Index, zone: &Zone, host: &Host) -> Keeper {
+    match index.zones().of(host.as_str()) {
+        Some(innermost) if innermost.domain == *zone => Keeper::ThisZone,
+        Some(innermost) if innermost.has_provider && index.plan(host.as_str()).is_some() => {
+            Keeper::AnotherZone
+        }
+        _ => Keeper::Nobody,
     }
 }
 

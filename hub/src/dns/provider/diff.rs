@@ -1,9 +1,14 @@
 //! Compares a host's records at the provider with the desired ones. It is pure, and the only place that decides whether
 //! the hub owns a record.
 
-use fleetgate_shared::{host_naming::Host, ownership::HubId};
+use fleetgate_shared::{
+    host_naming::{Host, Zone},
+    ownership::HubId,
+};
 
-use super::records::{Key, Kind, Node, Records, Set, mark};
+use super::records::{
+    Contents, Key, Kind, Node, Records, Set, ancestors, challenge_mark, claims_challenge_only, mark,
+};
 
 /// One host's part of a write.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,19 +38,56 @@ pub enum Verdict {
     Conflict(String),
 }
 
+/// A name is handed over by adding the hub's mark, so that may stand beside its mark for a challenge.
 pub(super) fn is_owned(found: &Records, hub: &HubId) -> bool {
-    found.get(&Key::OWNER).is_some_and(|set| set.values.iter().eq([&mark(&hub.0)]))
+    has_only_our_marks(found, hub) && !claims_challenge_only(found)
+}
+
+fn has_only_our_marks(found: &Records, hub: &HubId) -> bool {
+    let marks = [mark(&hub.0), challenge_mark(&hub.0)];
+    found
+        .get(&Key::OWNER)
+        .is_some_and(|set| !set.values.is_empty() && set.values.iter().all(|it| marks.contains(it)))
+}
+
+fn serves_challenge(key: &Key) -> bool {
+    matches!(key.node, Node::Owner | Node::Challenge)
+}
+
+/// The hub's own records, and the others.
+fn split(found: &Records, hub: &HubId) -> (Records, Records) {
+    let (is_marked, owns_all) = (has_only_our_marks(found, hub), is_owned(found, hub));
+    found.clone().into_iter().partition(|(key, _)| {
+        is_marked && (owns_all || serves_challenge(key)) && !matches!(key.kind, Kind::Obstacle(_))
+    })
 }
 
 pub fn diff(host: &Host, hub: &HubId, found: &Records, wanted: &Records) -> Verdict {
-    let owned = is_owned(found, hub);
-    let (ours, foreign): (Records, Records) =
-        found.clone().into_iter().partition(|(key, _)| owned && !matches!(key.kind, Kind::Obstacle(_)));
-    match foreign.keys().next() {
+    let (ours, foreign) = split(found, hub);
+    match foreign.keys().find(|key| serves_challenge(key) || !claims_challenge_only(wanted)) {
         Some(key) if !wanted.is_empty() => Verdict::Conflict(conflict(host, hub, key, &foreign)),
         _ if ours == *wanted => Verdict::Equal,
         _ => Verdict::Write(Change { host: host.clone(), before: ours, after: wanted.clone() }),
     }
+}
+
+/// The conflict that the host would have if the hub wrote its addresses.
+pub(super) fn obstacle(host: &Host, hub: &HubId, found: &Records) -> Option<String> {
+    let (_, foreign) = split(found, hub);
+    foreign.keys().next().map(|key| conflict(host, hub, key, &foreign))
+}
+
+/// The conflict of a host under a name that leads elsewhere. The provider would store its records and not serve them.
+pub(super) fn delegation(zone: &Zone, host: &Host, contents: &Contents) -> Option<String> {
+    ancestors(zone, host).into_iter().find_map(|name| {
+        let is_cut = |key: &&Key| {
+            key.node == Node::Host && matches!(&key.kind, Kind::Obstacle(it) if it == "NS" || it == "DNAME")
+        };
+        let kind = &contents.get(&name)?.keys().find(is_cut)?.kind;
+        Some(format!(
+            "The {kind} at {name} leads the names under it elsewhere. Delete it, or choose another host."
+        ))
+    })
 }
 
 fn conflict(host: &Host, hub: &HubId, key: &Key, foreign: &Records) -> String {
@@ -62,7 +104,6 @@ fn conflict(host: &Host, hub: &HubId, key: &Key, foreign: &Records) -> String {
 
 #[cfg(test)]
 mod tests {
-    use fleetgate_shared::host_naming::Zone;
     use proptest::{collection, option, prelude::*, sample::select};
 
     use super::*;

@@ -22,12 +22,14 @@ use super::{
     FULL_LOAD, Failure, Fault, Provider,
     diff::Change,
     epoch,
-    records::{Contents, Key, Kind, Node, Records, Set, Weights, mark},
+    records::{Contents, Key, Kind, Node, Records, Set, Weights, challenge_mark, mark},
     spread::Spread,
 };
 use crate::{hosts::lookups::Lookups, store::hub_cluster::HubCluster};
 
 const WEIGHT: &str = "aws/weight";
+/// A label that nobody uses, so only a wildcard answers for it.
+const UNUSED_LABEL: &str = "fleetgate-wildcard-test";
 const PAGE_SIZE: u32 = 250;
 /// For more hosts than this, one list is cheaper than a request for each.
 const FEW_HOSTS: usize = 8;
@@ -104,7 +106,10 @@ impl ExternalDns {
         let mut records: Records = endpoints.into_iter().filter_map(|it| self.record(host, it)).collect();
         // An endpoint that the hub would never write is drift too. An impossible TTL makes the diff rewrite the object.
         let ttl = if records.len() == count { self.ttl } else { u32::MAX };
-        records.insert(Key::OWNER, Set { ttl, values: [mark(&self.hub.0)].into(), ..Set::default() });
+        let is_challenge_of_apex =
+            host.as_str() == self.zone.as_str() && records.keys().eq([&Key::CHALLENGE]);
+        let mark = if is_challenge_of_apex { challenge_mark(&self.hub.0) } else { mark(&self.hub.0) };
+        records.insert(Key::OWNER, Set { ttl, values: [mark].into(), ..Set::default() });
         records
     }
 
@@ -121,6 +126,15 @@ impl ExternalDns {
             ..Set::default()
         };
         Some((Key { identifier: endpoint.set_identifier, ..key }, set))
+    }
+
+    async fn resolves(&self, name: &str) -> Result<bool, Failure> {
+        self.lookups.leads_somewhere(self.zone.as_str(), name).await.ok_or_else(|| {
+            Fault::Unavailable.because(format!(
+                "Neither the name servers of {} nor the resolver say whether the name is free; check --resolver",
+                self.zone
+            ))
+        })
     }
 
     async fn store(&self, Change { host, after, .. }: &Change) -> kube::Result<()> {
@@ -172,6 +186,23 @@ impl Provider for ExternalDns {
             }
         }
         Ok(contents)
+    }
+
+    /// A wildcard answers for a name that is free, and then also for the names beside and under it.
+    async fn unlisted_obstacle(&mut self, host: &Host) -> Result<Option<String>, Failure> {
+        if !self.resolves(host.as_str()).await? {
+            return Ok(None);
+        }
+        if let Some((_, parent)) = host.as_str().split_once('.')
+            && self.zone.contains(parent)
+            && self.resolves(&format!("{UNUSED_LABEL}.{parent}")).await?
+            && self.resolves(&format!("{UNUSED_LABEL}.{host}")).await?
+        {
+            return Ok(None);
+        }
+        Ok(Some(format!(
+            "DNS has an A, AAAA, CNAME or delegation for {host} that is not this hub's. Delete it, or choose another host."
+        )))
     }
 
     /// Each change fills a batch, because only a single object can be written atomically.

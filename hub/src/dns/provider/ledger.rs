@@ -6,7 +6,11 @@ use std::{
 };
 
 use fleetgate_shared::{host_naming::Host, scheduling::Doubling};
-use plan::{Publication, answer::health::Target};
+use plan::{
+    Plan, Publication,
+    answer::health::Target,
+    shared_zone::{CONFLICT, NameState},
+};
 use tokio::time::Instant;
 
 use super::{
@@ -15,6 +19,8 @@ use super::{
 };
 
 const RETRY: Doubling = Doubling { first: Duration::from_secs(1), longest: Duration::from_secs(30) };
+/// Someone who moves a name over has deleted its record, and it does not resolve until the hub sees that.
+const RECHECK: Duration = Duration::from_secs(3);
 const SHORTEST_POLL: Duration = Duration::from_secs(1);
 const LONGEST_POLL: Duration = Duration::from_secs(5);
 /// If the provider has accepted a challenge and still does not serve it after this long, the host reports a failure.
@@ -29,8 +35,33 @@ const SOME_SERVED: &str = "The provider serves only some values of the ACME chal
 #[derive(Default)]
 pub(super) struct Ledger(BTreeMap<Host, Entry>);
 
+/// Whether the hub may write the name's addresses.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Claim {
+    Ours,
+    /// A route waits to hear that this name of a shared zone is free.
+    Asked,
+    /// It is not given out, and no route waits for the provider.
+    Idle,
+}
+
+impl Claim {
+    pub(super) fn of(plan: Option<&Plan>) -> Self {
+        match plan.filter(|plan| !plan.name.is_ours()) {
+            None => Self::Ours,
+            Some(plan) if plan.name == NameState::Unchecked && !plan.requests.is_empty() => Self::Asked,
+            Some(_) => Self::Idle,
+        }
+    }
+}
+
 pub(super) struct Entry {
     pub(super) wanted: Records,
+    pub(super) claim: Claim,
+    /// Why the hub cannot have the name's addresses. The apex's challenge is written all the same.
+    obstacle: Option<String>,
+    /// When to look again whether the name is free.
+    recheck: Option<Instant>,
     /// A digest of which clusters are published, from the same plan as `wanted`.
     pub(super) published_digest: String,
     /// Why a record lacks the health check that it should have.
@@ -68,9 +99,12 @@ enum Stage {
 }
 
 impl Ledger {
-    pub(super) fn want(&mut self, host: &Host, wanted: Records) {
+    pub(super) fn want(&mut self, host: &Host, wanted: Records, claim: Claim) {
         let entry = self.0.entry(host.clone()).or_insert_with(|| Entry {
             wanted: Records::new(),
+            claim,
+            obstacle: None,
+            recheck: None,
             published_digest: String::new(),
             caveat: None,
             served: BTreeSet::new(),
@@ -78,10 +112,10 @@ impl Ledger {
             rejections: 0,
             stage: Stage::Open(None),
         });
-        if entry.wanted != wanted {
+        if entry.wanted != wanted || entry.claim != claim {
             entry.is_withdrawing |= entry.would_withdraw(&wanted);
             entry.served.retain(|challenge| records::challenges(&wanted).contains(challenge));
-            (entry.wanted, entry.stage) = (wanted, Stage::Open(None));
+            (entry.wanted, entry.claim, entry.stage) = (wanted, claim, Stage::Open(None));
         }
     }
 
@@ -113,11 +147,16 @@ impl Ledger {
         }
     }
 
+    pub(super) fn forget(&mut self, host: &Host) {
+        self.0.remove(host);
+    }
+
     pub(super) fn next_due(&self, now: Instant) -> Option<Instant> {
         let due = self.0.values().filter_map(|entry| match entry.stage {
             Stage::Open(_) => Some(now),
-            Stage::Rejected { retry: at, .. } | Stage::Spreading { poll: at, .. } => Some(at),
-            Stage::Conflict(_) | Stage::Unfit(_) | Stage::Held | Stage::Published => None,
+            Stage::Rejected { retry, .. } => Some(retry),
+            Stage::Spreading { poll, .. } => Some(entry.recheck.map_or(poll, |recheck| recheck.min(poll))),
+            Stage::Conflict(_) | Stage::Unfit(_) | Stage::Held | Stage::Published => entry.recheck,
         });
         due.min()
     }
@@ -128,6 +167,7 @@ impl Ledger {
             BTreeMap::from(["published", "pending", "conflict", "failed"].map(|state| (state, 0)));
         for entry in self.0.values() {
             let state = match entry.stage {
+                Stage::Published if entry.obstacle.is_some() => "conflict",
                 Stage::Published if entry.wanted.is_empty() => continue,
                 Stage::Published => "published",
                 Stage::Open(None) | Stage::Held | Stage::Spreading { failure: None, .. } => "pending",
@@ -147,7 +187,7 @@ impl Entry {
         match self.stage {
             Stage::Open(_) => true,
             Stage::Rejected { retry, .. } => retry <= now,
-            _ => false,
+            _ => self.recheck.is_some_and(|recheck| recheck <= now),
         }
     }
 
@@ -197,6 +237,16 @@ impl Entry {
         }
     }
 
+    pub(super) fn checked(&mut self, obstacle: Option<String>, now: Instant) {
+        self.recheck = (obstacle.is_some() && self.claim == Claim::Asked).then(|| now + RECHECK);
+        self.obstacle = obstacle;
+    }
+
+    pub(super) fn cannot_be_checked(&mut self, failure: Failure, now: Instant) {
+        self.does_not_fit(failure);
+        self.recheck = Some(now + RECHECK);
+    }
+
     pub(super) fn hold(&mut self) {
         (self.stage, self.rejections, self.is_withdrawing) = (Stage::Held, 0, false);
     }
@@ -231,17 +281,19 @@ impl Entry {
                 reason: failure.fault.reason(),
                 message: format!("{}.", failure.message),
             },
-            Stage::Conflict(cause) => {
-                Publication::Failed { reason: "RecordConflict", message: cause.clone() }
-            }
+            Stage::Conflict(cause) => Publication::Failed { reason: CONFLICT, message: cause.clone() },
             Stage::Spreading { since, .. } if now - *since > PATIENCE => Publication::Failed {
                 reason: "ChallengeNotServed",
                 message: if self.served.is_empty() { NONE_SERVED } else { SOME_SERVED }.into(),
             },
-            Stage::Spreading { .. } | Stage::Published => Publication::Done {
-                challenges: self.served.clone(),
-                published_digest: self.published_digest.clone(),
-                caveat: self.caveat.clone(),
+            Stage::Spreading { .. } | Stage::Published => match self.obstacle.clone() {
+                Some(message) if self.served.is_empty() => Publication::Failed { reason: CONFLICT, message },
+                Some(conflict) => Publication::OnlyChallenges { challenges: self.served.clone(), conflict },
+                None => Publication::Done {
+                    challenges: self.served.clone(),
+                    published_digest: self.published_digest.clone(),
+                    caveat: self.caveat.clone(),
+                },
             },
         })
     }

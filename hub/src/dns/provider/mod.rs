@@ -12,6 +12,7 @@ pub mod diff;
 mod epoch;
 mod external_dns;
 mod flags;
+mod former;
 mod geolocation;
 mod ledger;
 mod publisher;
@@ -24,6 +25,7 @@ mod route53;
 mod spread;
 mod wanted;
 pub mod webhook;
+mod zones;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -35,10 +37,7 @@ use self::{
     diff::Change,
     records::{Contents, Records, Weights},
 };
-pub(crate) use self::{
-    choice::{Choice, Term, propagation, routing},
-    flags::Flags,
-};
+pub(crate) use self::{choice::Choice, flags::Flags, zones::Publishers};
 
 /// The capacity of one batch, in the unit of [`Provider::load`].
 const FULL_LOAD: usize = 1000;
@@ -66,6 +65,15 @@ trait Provider: Send {
     /// in between. Safe to cancel.
     fn list_page(&mut self) -> impl Future<Output = Result<bool, Failure>> + Send {
         async { Ok(true) }
+    }
+
+    /// For a provider whose `read` does not show others' records: the cause and the remedy, if the name has one. Safe
+    /// to cancel.
+    fn unlisted_obstacle(
+        &mut self,
+        _: &Host,
+    ) -> impl Future<Output = Result<Option<String>, Failure>> + Send {
+        async { Ok(None) }
     }
 
     /// Follows a read, and changes the wanted records into what the provider would store for them.

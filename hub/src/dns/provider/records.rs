@@ -13,6 +13,8 @@ use plan::answer::{health::Target, locations::Location};
 
 use super::geolocation::{self, Alias};
 
+const CHALLENGE_ONLY: &str = ",challenge";
+
 pub type Records = BTreeMap<Key, Set>;
 pub type Contents = BTreeMap<Host, Records>;
 
@@ -132,13 +134,32 @@ impl fmt::Display for Kind {
     }
 }
 
+/// The names between the host and the zone's apex, without either.
+pub(super) fn ancestors(zone: &Zone, host: &Host) -> Vec<Host> {
+    let names = host.as_str().match_indices('.').filter_map(|(dot, _)| host.as_str().get(dot + 1..));
+    names.filter(|name| *name != zone.as_str()).filter_map(|name| zone.host(name)).collect()
+}
+
 /// The text of the ownership record.
 pub(super) fn mark(hub: &str) -> String {
     format!("{HUB_LABEL}={hub}")
 }
 
+/// The text of an ownership record that claims the host's challenge, and not its addresses.
+pub(super) fn challenge_mark(hub: &str) -> String {
+    format!("{}{CHALLENGE_ONLY}", mark(hub))
+}
+
+pub(super) fn claims_challenge_only(records: &Records) -> bool {
+    records.get(&Key::OWNER).is_some_and(|set| set.values.iter().all(|text| text.ends_with(CHALLENGE_ONLY)))
+}
+
 pub(super) fn challenges(records: &Records) -> BTreeSet<String> {
     records.get(&Key::CHALLENGE).map(|set| set.values.clone()).unwrap_or_default()
+}
+
+pub(super) fn has_addresses(records: &Records) -> bool {
+    records.keys().any(|key| matches!(key.kind, Kind::A | Kind::Aaaa))
 }
 
 pub(super) fn addresses(records: &Records) -> BTreeSet<&String> {
@@ -161,10 +182,21 @@ mod tests {
                 Key::locate(&"zone.test".parse().unwrap(), &Node::Group(location).name(&host), "A").unwrap();
             assert_eq!(key.node, Node::Group(location));
         }
+        for name in ["zone.test", "a.shop.zone.test"] {
+            let host = "zone.test".parse::<Zone>().unwrap().host(name).unwrap();
+            for key in [Key::OWNER, Key::CHALLENGE, Key::plain(Node::Host, Kind::A)] {
+                let located =
+                    Key::locate(&"zone.test".parse().unwrap(), &key.node.name(&host), &key.kind.to_string());
+                assert_eq!(located, Some((host.clone(), key)));
+            }
+        }
         for (name, record_type) in [
             ("shop.zone.test", "MX"),
             ("shop.zone.test", "TXT"),
-            ("a.shop.zone.test", "A"),
+            ("zone.test", "SOA"),
+            ("zone.test", "MX"),
+            ("zone.test", "TXT"),
+            ("_dmarc.zone.test", "TXT"),
             ("*.zone.test", "A"),
             ("uk._fleetgate.shop.zone.test", "A"),
             ("zone.test", "NS"),

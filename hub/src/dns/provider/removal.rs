@@ -1,32 +1,69 @@
-//! Removes all that the hub has at the provider for a zone that it no longer serves.
+//! Single calls at a provider that no publisher writes to: a former zone's, or a zone's former one.
 
 use std::collections::BTreeSet;
 
-use fleetgate_shared::ownership::HubId;
+use fleetgate_shared::{host_naming::Host, ownership::HubId};
 
 use super::{
     Failure, Provider,
     diff::{Change, Verdict, diff},
     pack,
-    records::Records,
+    records::{Key, Records, Set, mark},
 };
 
-/// Returns whether it found anything to remove. A health check goes one call later than its record. The epoch record
-/// stays, since an earlier hub would otherwise publish the zone again.
-pub(super) async fn clear(mut provider: impl Provider, hub: &HubId, epoch: u64) -> Result<bool, Failure> {
+/// No service has a higher least TTL.
+const MARK_TTL: u32 = 600;
+
+#[derive(Clone, Copy)]
+pub(super) enum Call<'a> {
+    List,
+    /// Writes the ownership record of a name that has no records.
+    Mark(&'a Host),
+    Remove(&'a BTreeSet<Host>),
+    /// Deletes the zone's health checks that no record at this provider uses.
+    RemoveChecks,
+}
+
+/// What the hub had at the provider before a call.
+pub(super) struct Found {
+    pub(super) hosts: BTreeSet<Host>,
+    pub(super) has_unused_checks: bool,
+}
+
+/// The epoch record is never removed, since an earlier hub would otherwise publish the zone again.
+pub(super) async fn perform(
+    mut provider: impl Provider,
+    hub: &HubId,
+    epoch: u64,
+    call: Call<'_>,
+) -> Result<Found, Failure> {
     let contents = provider.read(None).await?;
     provider.epoch().map(|record| record.admits(epoch)).transpose()?;
-    let removal = |(host, found)| match diff(host, hub, found, &Records::new()) {
-        Verdict::Write(change) => Some(change),
-        Verdict::Equal | Verdict::Conflict(_) => None,
-    };
-    let changes: Vec<Change> = contents.iter().filter_map(removal).collect();
-    for batch in pack(&changes, |change| provider.load(change)) {
+    let mut changes = Vec::new();
+    for (host, records) in &contents {
+        if let Verdict::Write(removal) = diff(host, hub, records, &Records::new()) {
+            changes.push(removal);
+        }
+    }
+    let mut found =
+        Found { hosts: changes.iter().map(|it| it.host.clone()).collect(), has_unused_checks: false };
+    changes.retain(|change| matches!(call, Call::Remove(hosts) if hosts.contains(&change.host)));
+    if let Call::Mark(host) = call {
+        let owner = Set { ttl: MARK_TTL, values: [mark(&hub.0)].into(), ..Set::default() };
+        changes.push(Change {
+            host: host.clone(),
+            before: Records::new(),
+            after: [(Key::OWNER, owner)].into(),
+        });
+    }
+    let batches = pack(&changes, |change| provider.load(change));
+    for batch in batches {
         provider.write(batch).await?;
     }
-    let mut found_any = !changes.is_empty();
-    while provider.tend_checks(&BTreeSet::new()).await.transpose()?.is_some() {
-        found_any = true;
+    if matches!(call, Call::RemoveChecks) {
+        while provider.tend_checks(&BTreeSet::new()).await.transpose()?.is_some() {
+            found.has_unused_checks = true;
+        }
     }
-    Ok(found_any)
+    Ok(found)
 }

@@ -11,7 +11,7 @@ use plan::{
 
 use super::{
     geolocation::{self, Alias},
-    records::{Check, Key, Kind, Node, Records, Set, Weights, mark},
+    records::{Check, Key, Kind, Node, Records, Set, Weights, challenge_mark, mark},
 };
 
 /// Route 53's limits on weighted records.
@@ -54,6 +54,13 @@ pub(super) fn records(host: &Host, plan: &Plan, hub: &HubId, style: Style) -> Re
         records.insert(Key::OWNER, style.plain([mark(&hub.0)].into()));
     }
     records
+}
+
+/// Only the challenge of these records, under an ownership record that leaves the name's addresses to others.
+pub(super) fn challenge_alone(mut records: Records, hub: &HubId) -> Records {
+    let Some(challenge) = records.remove(&Key::CHALLENGE) else { return Records::new() };
+    let owner = Set { values: [challenge_mark(&hub.0)].into(), ..challenge.clone() };
+    [(Key::OWNER, owner), (Key::CHALLENGE, challenge)].into()
 }
 
 impl Style {

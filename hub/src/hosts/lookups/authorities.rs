@@ -98,6 +98,33 @@ impl Lookups {
         Texts::new()
     }
 
+    /// Whether a name of one of the hub's zones has an address, a CNAME or a delegation. The resolver is asked only if
+    /// no server of the zone answers. `None` if that fails too.
+    pub(crate) async fn leads_somewhere(&self, zone: &str, name: &str) -> Option<bool> {
+        let (zone, name) = (absolute(zone).ok()?, absolute(name).ok()?);
+        let delegation = self.delegation(zone, &name, Reach::private(self.server)).await;
+        let firsts = delegation.servers.iter().filter_map(|addresses| addresses.first().copied());
+        let addresses = Vec::from_iter(firsts.take(SERVERS_TRIED));
+        for kind in [RecordType::A, RecordType::AAAA, RecordType::CNAME] {
+            let mut reply = None;
+            for address in &addresses {
+                reply = self.ask_at(*address, &delegation.zone, &name, kind).await;
+                if reply.is_some() {
+                    break;
+                }
+            }
+            let is_found = match reply {
+                Some(Reply::Records(records)) => !records.is_empty(),
+                Some(Reply::Referral(_)) => true,
+                None => !look_up(&self.resolver, name.clone(), kind).await.ok()?.records.is_empty(),
+            };
+            if is_found {
+                return Some(true);
+            }
+        }
+        Some(false)
+    }
+
     /// Asks each of these servers of the zone.
     pub(crate) async fn texts_at(&self, zone: &Name, servers: &[Server], reach: Reach, name: &str) -> Texts {
         let Ok(name) = absolute(name) else { return Texts::new() };

@@ -7,7 +7,7 @@ use std::{
 
 use fleetgate_shared::{
     api::{
-        Certificate, DNSRecord, Finding, FleetWebhook, NameServer, RouteSlice, SamenessPolicy,
+        Certificate, DNSRecord, DnsProviderSpec, Finding, FleetWebhook, NameServer, RouteSlice, SamenessPolicy,
         WorkloadCluster,
     },
     host_naming::{Host, Zone},
@@ -71,6 +71,8 @@ pub(crate) struct State {
     pub(super) targets: Followed<Target, Probed>,
     pub(super) proofs: Followed<String, Proof>,
     pub(super) pointers: Followed<String, Pointers>,
+    /// The providers that each zone has left, and that were seen to hold no more of its records.
+    pub(super) vacated: Vec<(Zone, DnsProviderSpec)>,
     pub(super) publications: HashMap<Host, Publication>,
     pub(super) zone_findings: HashMap<Zone, BTreeMap<&'static str, Option<Finding>>>,
     /// By the domain of each ManagedZone.

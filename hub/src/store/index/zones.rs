@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use fleetgate_shared::{
-    api::Finding,
+    api::{DnsProviderSpec, Finding, ManagedZone},
     host_naming::{Host, Zone},
     route::Route,
 };
@@ -73,8 +73,20 @@ impl Index {
         self.state.read().zone_findings.get(domain).cloned().unwrap_or_default()
     }
 
+    /// Notes that a provider which the zone has left holds no more of its records.
+    pub(crate) fn note_vacated(&self, domain: &Zone, provider: DnsProviderSpec) {
+        let (mut state, noted) = (self.state.write(), (domain.clone(), provider));
+        let is_awaited = state.removals.ledger.as_ref().is_some_and(|ledger| is_to_vacate(ledger, &noted));
+        if is_awaited && !state.vacated.contains(&noted) {
+            state.vacated.push(noted);
+            self.subscriptions.fleet_changed();
+        }
+    }
+
     /// Takes the ledger's zones. If they differ, every route may have another host.
     pub(super) fn follow_ledger(&self, state: &mut State, ledger: &Ledger) -> Option<Touched> {
+        // A provider that is in force again gets new records.
+        state.vacated.retain(|noted| is_to_vacate(ledger, noted));
         let former = self.zones();
         let zones = Zones::new(
             former.scope.clone(),
@@ -86,6 +98,7 @@ impl Index {
         }
         let mut hosts = self.known_hosts(state);
         state.zone_findings.retain(|domain, _| ledger.zones.contains_key(domain));
+        forget_provider_results(state, &former, &zones);
         self.zones.send_replace(Arc::new(zones));
 
         state.routes.clear();
@@ -103,6 +116,24 @@ impl Index {
         }
         hosts.extend(self.known_hosts(state));
         Some(Touched { hosts, ..Touched::every_cluster(state) })
+    }
+}
+
+fn is_to_vacate(ledger: &Ledger, (domain, provider): &(Zone, DnsProviderSpec)) -> bool {
+    ledger.zones.get(domain).is_some_and(|entry| entry.providers_to_vacate().contains(provider))
+}
+
+/// What one provider said does not hold for the next, and only in a shared zone does it say that a name is free.
+fn forget_provider_results(state: &mut State, former: &Zones, zones: &Zones) {
+    state.publications.retain(|host, _| {
+        let both = former.of(host.as_str()).zip(zones.of(host.as_str()));
+        both.is_some_and(|(old, new)| old.provider == new.provider && old.terms.shared == new.terms.shared)
+    });
+    for zone in &zones.others {
+        let is_same = former.others.iter().any(|it| it.domain == zone.domain && it.provider == zone.provider);
+        if let Some(findings) = state.zone_findings.get_mut(&zone.domain).filter(|_| !is_same) {
+            findings.remove(ManagedZone::READY);
+        }
     }
 }
 
@@ -137,6 +168,12 @@ impl ZoneUse for Index {
     }
 
     fn is_cleaned_up(&self, domain: &Zone) -> bool {
-        self.hosts().iter().all(|host| self.zone_of(host).domain != *domain)
+        let left = self.ledger().and_then(|ledger| Some(ledger.zones.get(domain)?.providers_to_vacate()));
+        left.iter().flatten().all(|provider| self.has_vacated(domain, provider))
+            && self.hosts().iter().all(|host| self.zone_of(host).domain != *domain)
+    }
+
+    fn has_vacated(&self, domain: &Zone, provider: &DnsProviderSpec) -> bool {
+        self.state.read().vacated.iter().any(|(zone, vacated)| zone == domain && vacated == provider)
     }
 }

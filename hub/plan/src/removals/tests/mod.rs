@@ -2,6 +2,7 @@
 
 mod departures;
 mod flags;
+mod managed_zones;
 mod policies;
 mod properties;
 
@@ -260,6 +261,10 @@ impl zones::ZoneUse for NoZones {
     }
 
     fn is_cleaned_up(&self, _: &Zone) -> bool {
+        true
+    }
+
+    fn has_vacated(&self, _: &Zone, _: &model::api::DnsProviderSpec) -> bool {
         true
     }
 }

@@ -29,7 +29,7 @@ use serde_json::json;
 
 pub(crate) use self::revoker::Revoker;
 use self::{account::Accounts, order::Step, transport::Transport, usage::Usage, window::Question};
-use super::{Issuer, IssuerSettings, Key, Need, Progress, Propagation};
+use super::{Issuer, IssuerSettings, Key, Need, Progress};
 use crate::store::{hub_cluster::advise, index::HostView, writer::Writer};
 
 const POLL: Duration = Duration::from_secs(1);
@@ -40,7 +40,6 @@ const AFTER_OUTAGE: Doubling = Doubling { first: Duration::from_secs(2), longest
 
 pub(super) struct Acme {
     writer: Writer,
-    propagation: Propagation,
     accounts: Accounts,
     pub(super) usage: Usage,
     questions: DashMap<Host, Question>,
@@ -52,11 +51,7 @@ pub(super) struct Acme {
 }
 
 impl Acme {
-    pub(super) fn new(
-        settings: &IssuerSettings,
-        writer: Writer,
-        propagation: Propagation,
-    ) -> anyhow::Result<Self> {
+    pub(super) fn new(settings: &IssuerSettings, writer: Writer) -> anyhow::Result<Self> {
         let accounts = Accounts {
             settings: settings.clone(),
             transport: Transport::new(writer.gate.clone(), settings.acme_roots()?),
@@ -65,7 +60,6 @@ impl Acme {
         let usage = Usage::new(accounts.issuer_name(), settings.weekly_limit());
         Ok(Self {
             writer,
-            propagation,
             accounts,
             usage,
             questions: DashMap::new(),
@@ -154,7 +148,9 @@ impl Acme {
         // One that has stopped calling may be gone, and must not hold every order up.
         name_servers.retain(|server| server.is_current(need.now));
         let is_served = |value: &String| match &need.known.publication {
-            Some(Publication::Done { challenges, .. }) => challenges.contains(value),
+            Some(Publication::Done { challenges, .. } | Publication::OnlyChallenges { challenges, .. }) => {
+                challenges.contains(value)
+            }
             _ => {
                 !need.known.zone.has_provider
                     && name_servers.iter().all(|server| server.serves_challenge(value))
@@ -165,7 +161,7 @@ impl Acme {
             need.now
         } else if order.challenges.iter().all(is_served) {
             let since = *self.served_since.entry(need.host.clone()).or_insert(need.now);
-            after(since, (self.propagation)(&need.known.zone))
+            after(since, plan::provider::propagation(&need.known.zone.provider))
         } else {
             after(need.now, POLL)
         };

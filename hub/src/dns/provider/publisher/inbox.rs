@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::Inputs;
 use crate::dns::provider::{
     ledger::Ledger,
-    records::Records,
+    records::{self, Records},
     wanted::{self, Style},
 };
 
@@ -30,7 +30,16 @@ impl Inbox {
     }
 
     pub(super) fn wanted(&self, inputs: &Inputs, host: &Host, plan: Option<&Plan>) -> Records {
-        plan.map(|plan| wanted::records(host, plan, &inputs.hub, self.style)).unwrap_or_default()
+        let Some(plan) = plan else { return Records::new() };
+        let (records, is_ours) = (wanted::records(host, plan, &inputs.hub, self.style), plan.name.is_ours());
+        // The challenge of the zone's wildcard certificate is at the apex, whoever has the apex's addresses.
+        if inputs.is_apex(host) && (!is_ours || !records::has_addresses(&records)) {
+            wanted::challenge_alone(records, &inputs.hub)
+        } else if is_ours {
+            records
+        } else {
+            Records::new()
+        }
     }
 
     /// Waits for changes, but not beyond `due`.

@@ -1,6 +1,7 @@
 //! The leader's publishing loop. It compares changed hosts with the provider, periodically compares all of them, and
 //! writes the differences in batches. A withdrawal goes first: listings, polls and other hosts' batches give way to it.
 
+mod compare;
 mod inbox;
 
 use std::{
@@ -10,6 +11,7 @@ use std::{
 };
 
 use fleetgate_shared::{
+    api::Finding,
     host_naming::{Host, Zone},
     ownership::HubId,
     scheduling::{Backoff, WorkQueue},
@@ -20,12 +22,10 @@ use tokio::time::Instant;
 
 use self::inbox::Inbox;
 use super::{
-    Failure, Fault, Provider, Wanted, checks,
-    diff::{Change, Verdict, diff},
-    ledger::{Entry, Ledger},
-    pack,
-    records::{self, Records},
-    restore,
+    Failure, Fault, Provider, checks,
+    diff::Change,
+    ledger::{Claim, Entry, Ledger},
+    pack, records,
     wanted::Style,
 };
 use crate::metrics::Metrics;
@@ -37,6 +37,18 @@ const SAMPLE_SIZE: usize = 4;
 
 type Plans = Box<dyn Fn(&Host) -> Option<Arc<Plan>> + Send + Sync>;
 type Report = Box<dyn Fn(&Host, Publication) + Send + Sync>;
+/// Takes the provider's failure, or `None` if it works.
+pub(super) type ReportHealth = Box<dyn Fn(Option<Finding>) + Send + Sync>;
+
+/// Whose publisher looks after the records of a name under this zone's domain.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Keeper {
+    ThisZone,
+    /// Nested zones may lie in one zone of the provider, so the records that are found there may be that zone's.
+    AnotherZone,
+    /// It is another zone's name, and that zone wants no records at any provider.
+    Nobody,
+}
 
 /// What a publisher needs besides its provider.
 pub(super) struct Inputs {
@@ -51,13 +63,20 @@ pub(super) struct Inputs {
     pub(super) metrics: Metrics,
     /// The hosts whose plans have changed, of any zone. It starts with every host.
     pub(super) changed: Arc<WorkQueue<Host>>,
+    pub(super) keeper: Box<dyn Fn(&Host) -> Keeper + Send + Sync>,
+    /// Gives none for a host of another zone.
     pub(super) plan: Plans,
     pub(super) report: Report,
+    pub(super) report_health: ReportHealth,
 }
 
 impl Inputs {
     fn covers(&self, host: &Host) -> bool {
-        self.zone.host(host.as_str()).is_some()
+        self.zone.contains(host.as_str())
+    }
+
+    fn is_apex(&self, host: &Host) -> bool {
+        host.as_str() == self.zone.as_str()
     }
 }
 
@@ -69,6 +88,8 @@ pub(super) struct Publisher<P> {
     repair_at: Instant,
     /// Whether the last round ran out of calls for health checks.
     has_checks_left: bool,
+    /// Whether this round has read the provider. One that has not says nothing about its health.
+    has_read: bool,
 }
 
 #[derive(PartialEq)]
@@ -93,6 +114,7 @@ impl<P: Provider> Publisher<P> {
             ledger: Ledger::default(),
             repair_at: Instant::now(),
             has_checks_left: false,
+            has_read: false,
         }
     }
 
@@ -103,10 +125,19 @@ impl<P: Provider> Publisher<P> {
                 self.ledger.next_due(Instant::now()).map_or(self.repair_at, |due| due.min(self.repair_at));
             let due = if self.has_checks_left { Instant::now() } else { due };
             for host in self.inbox.collect(&self.inputs, due).await {
-                self.refresh(&host);
+                if self.ledger.get(&host).is_some() || (self.inputs.keeper)(&host) == Keeper::ThisZone {
+                    self.refresh(&host);
+                }
             }
 
+            self.has_read = false;
             let outcome = self.round().await;
+            if self.has_read || outcome.is_err() {
+                let failure = outcome.as_ref().err();
+                (self.inputs.report_health)(
+                    failure.map(|it| Finding::no(it.fault.reason(), format!("{}.", it.message))),
+                );
+            }
             if let Err(failure) = &outcome {
                 tracing::warn!(cause = failure.message, "cannot publish to the DNS provider");
                 let now = Instant::now();
@@ -131,7 +162,11 @@ impl<P: Provider> Publisher<P> {
 
     fn refresh(&mut self, host: &Host) {
         let plan = (self.inputs.plan)(host);
-        self.ledger.want(host, self.inbox.wanted(&self.inputs, host, plan.as_deref()));
+        self.ledger.want(
+            host,
+            self.inbox.wanted(&self.inputs, host, plan.as_deref()),
+            Claim::of(plan.as_deref()),
+        );
         // Always report the host's state again. The index drops it with the plan, which may have been removed and
         // recreated since.
         self.note(host, |entry| {
@@ -224,53 +259,6 @@ impl<P: Provider> Publisher<P> {
     /// Picks a few matching hosts at random, so that none is starved.
     fn sample_hosts(&self, matching: impl Fn(&Entry) -> bool) -> Vec<Host> {
         fastrand::choose_multiple(self.ledger.hosts(matching), SAMPLE_SIZE)
-    }
-
-    /// Returns the changes for the hosts in `due`. With `repair`, it also covers hosts that have drifted or should have
-    /// been deleted.
-    async fn compare(&mut self, due: Vec<Host>, repair: bool) -> Result<Vec<Change>, Failure> {
-        let contents = self.provider.read((!repair).then_some(&due)).await;
-        let contents = self.count("read", contents)?;
-        self.assert_epoch().await?;
-        let mut hosts = BTreeSet::from_iter(due);
-        if repair {
-            contents.keys().for_each(|host| self.refresh(host));
-            hosts.extend(self.ledger.hosts(|entry| !entry.is_suspect()));
-        }
-        let mut wanted = Wanted::new();
-        for host in hosts {
-            let Some(entry) = self.ledger.get(&host) else { continue };
-            let (records, caveat) = checks::attach(&entry.wanted, |target| self.provider.check(target));
-            self.ledger.update(&host, |entry| entry.caveat = caveat);
-            wanted.insert(host, Ok(records));
-        }
-        if let Err(failure) = self.provider.adjust(&mut wanted).await {
-            return self.count("read", Err(failure));
-        }
-        let (mut changes, nothing, awaited) = (Vec::new(), Records::new(), (self.inputs.awaited)());
-        for (host, wanted) in wanted {
-            let wanted = match wanted {
-                Ok(wanted) => wanted,
-                Err(failure) => {
-                    self.note(&host, |entry| entry.does_not_fit(failure));
-                    continue;
-                }
-            };
-            match diff(&host, &self.inputs.hub, contents.get(&host).unwrap_or(&nothing), &wanted) {
-                Verdict::Equal => self.note(&host, |entry| entry.stored(Instant::now())),
-                Verdict::Conflict(cause) => self.note(&host, |entry| entry.conflicts(cause)),
-                Verdict::Write(change)
-                    if restore::must_wait(&change.before, (self.inputs.plan)(&host).as_deref(), &awaited) =>
-                {
-                    self.note(&host, Entry::hold);
-                }
-                Verdict::Write(change) => {
-                    self.ledger.update(&host, |entry| entry.reopen(&change.before));
-                    changes.push(change);
-                }
-            }
-        }
-        Ok(changes)
     }
 
     /// Follows every read, and so precedes every write. It fails if a later hub has taken the zone over.

@@ -22,7 +22,7 @@ use super::{
     Failure, Fault, Provider,
     diff::Change,
     epoch,
-    records::{Contents, Key, Kind, Node, Set, Weights},
+    records::{Contents, Key, Kind, Node, Set, Weights, claims_challenge_only},
     spread::Spread,
 };
 use crate::{
@@ -238,12 +238,21 @@ fn note_name_server(record: &Record, apex: &Name, servers: &mut Vec<lookups::Ser
 fn prerequisites(change: &Change) -> Result<Vec<Record>, Failure> {
     let absent =
         |(node, record_type): (Node, _)| valueless(&node.name(&change.host), record_type, DNSClass::NONE);
-    let mut guards = match change.before.get(&Key::OWNER) {
+    let mark = change.before.get(&Key::OWNER);
+    let mut guards = match mark {
         Some(mark) => records(&Node::Owner.name(&change.host), &Kind::Txt, &Set { ttl: 0, ..mark.clone() })?,
-        None => UNCLAIMED.into_iter().map(absent).collect::<Result<_, _>>()?,
+        None => Vec::new(),
     };
+    let wants_addresses = !change.after.is_empty() && !claims_challenge_only(&change.after);
+    let claims_addresses = wants_addresses && (mark.is_none() || claims_challenge_only(&change.before));
+    for (node, record_type) in UNCLAIMED {
+        let is_claimed = if node == Node::Host { claims_addresses } else { mark.is_none() };
+        if is_claimed {
+            guards.push(absent((node, record_type))?);
+        }
+    }
     // A server ignores an address that is added beside a CNAME, and reports success.
-    if !change.after.is_empty() {
+    if wants_addresses {
         guards.push(absent((Node::Host, RecordType::CNAME))?);
     }
     Ok(guards)

@@ -33,7 +33,7 @@ use super::{
     checks::CheckState,
     diff::Change,
     epoch,
-    records::{Contents, Key, Records, Weights},
+    records::{Contents, Key, Records, Weights, ancestors},
 };
 use crate::store::writer::Gate;
 
@@ -121,8 +121,9 @@ impl Route53 {
                 (None, _) => {}
                 (Some(only), None) => return Ok(self.discovered_id.insert(only.id().into()).clone()),
                 _ => {
-                    let message =
-                        format!("Route 53 has several hosted zones named {name}; set --route53-zone-id");
+                    let message = format!(
+                        "Route 53 has several hosted zones named {name}; set --route53-zone-id, or a ManagedZone's zoneId"
+                    );
                     return Err(Fault::Refused.because(message));
                 }
             }
@@ -158,9 +159,8 @@ impl Route53 {
         while let Some(position) = start {
             let (listed, next) = self.page(position, Some(SHORT_PAGE)).await?;
             listed.iter().for_each(|set| sets::file(&self.zone, set, &mut contents));
-            start = next.filter(|next| {
-                format!(".{}", next.name.as_deref().unwrap_or_default()).ends_with(&format!(".{host}."))
-            });
+            start =
+                next.filter(|next| may_precede_records_of(host, next.name.as_deref().unwrap_or_default()));
         }
         let records = contents.remove(host).unwrap_or_default();
         self.mirror.note(host, records.clone());
@@ -175,6 +175,13 @@ impl Route53 {
                 None => self.read_host(host).await?,
             };
             contents.insert(host.clone(), records);
+            if self.mirror.owned(host, &self.hub).is_none() {
+                // One of them may be delegated.
+                for name in ancestors(&self.zone, host) {
+                    let records = self.read_host(&name).await?;
+                    contents.insert(name, records);
+                }
+            }
         }
         Ok(contents)
     }
@@ -204,6 +211,14 @@ impl Route53 {
         let request = self.api.client.change_resource_record_sets().hosted_zone_id(id).change_batch(batch);
         Ok(self.call(request.send()).await?.change_info.map(|info| info.id))
     }
+}
+
+/// Other hosts may be under this one, and under the apex the whole zone is. Nearly all sort after its own names.
+fn may_precede_records_of(host: &Host, name: &str) -> bool {
+    let name = format!(".{name}");
+    let Some(above) = name.strip_suffix(&format!(".{host}.")) else { return false };
+    let label = above.rsplit('.').next().unwrap_or_default();
+    label < "_fleetgate" || label.starts_with("_fleetgate")
 }
 
 impl Provider for Route53 {
@@ -304,5 +319,18 @@ impl Provider for Route53 {
 
     async fn tend_checks(&mut self, wanted: &BTreeSet<Target>) -> Option<Result<(), Failure>> {
         self.checks.tend(&mut self.api, wanted).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_the_apex_stops_before_the_other_hosts() {
+        let apex = "zone.test".parse::<Zone>().unwrap().host("zone.test").unwrap();
+        let goes_on = |prefix| may_precede_records_of(&apex, &format!("{prefix}zone.test."));
+        assert!(["", "1.", "_acme-challenge.", "_fleetgate-0a.", "de._fleetgate."].into_iter().all(goes_on));
+        assert!(!["a.", "_fleetgate.shop.", "other"].into_iter().any(goes_on));
     }
 }

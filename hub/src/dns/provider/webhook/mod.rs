@@ -24,7 +24,7 @@ use super::{
     FULL_LOAD, Failure, Fault, NOT_LEADING, Provider, Wanted,
     diff::{Change, Verdict, diff},
     epoch,
-    records::{Contents, Key, Kind, Node, Records, Set, Weights},
+    records::{Contents, Key, Kind, Node, Records, Set, Weights, claims_challenge_only},
     spread::Spread,
 };
 use crate::{hosts::lookups::Lookups, store::writer::Gate};
@@ -200,12 +200,25 @@ impl Webhook {
 }
 
 /// A provider may make any part of a write, and a record without its ownership record would look like someone else's
-/// for ever. So that record is created first and deleted last, in writes of its own.
+/// for ever. So that record is created first and deleted last, in writes of its own. It is widened
+/// to the addresses, and narrowed to the challenge, in the same way.
 fn first_part(mut change: Change) -> Change {
     if change.before.is_empty() {
         change.after.retain(|key, _| *key == Key::OWNER);
     } else if change.after.is_empty() && change.before.len() > 1 {
         change.after.extend(change.before.get(&Key::OWNER).map(|mark| (Key::OWNER, mark.clone())));
+    } else if let (Some(old), Some(new)) = (change.before.get(&Key::OWNER), change.after.get(&Key::OWNER))
+        && old.values != new.values
+    {
+        let (mut first, mark) = if claims_challenge_only(&change.after) {
+            (change.after.clone(), old.clone())
+        } else {
+            (change.before.clone(), new.clone())
+        };
+        first.insert(Key::OWNER, mark);
+        if first != change.before {
+            change.after = first;
+        }
     }
     change
 }

@@ -1,6 +1,7 @@
 //! The loop on paused time, against a provider in memory. Real providers are in the end-to-end tests.
 
 mod restore;
+mod zones;
 
 use std::collections::BTreeMap;
 
@@ -11,7 +12,7 @@ use tokio::time::sleep;
 use super::*;
 use crate::dns::provider::{
     FULL_LOAD, epoch,
-    records::{Contents, Set, Weights},
+    records::{Contents, Records, Set, Weights},
 };
 
 const REPAIR: Duration = Duration::from_secs(30);
@@ -32,6 +33,9 @@ struct World {
     epoch: Option<Set>,
     denies_epoch: bool,
     awaited: BTreeSet<String>,
+    of_another_zone: BTreeSet<Host>,
+    /// The reason of each report on the provider.
+    health: Vec<Option<&'static str>>,
 }
 
 #[derive(Clone, Default)]
@@ -77,7 +81,11 @@ impl Provider for Client {
         if batch.iter().any(|change| change.host.label() == "bad") {
             return Err(Fault::Rejected.because("bad"));
         }
-        world.zone.extend(batch.iter().map(|change| (change.host.clone(), change.after.clone())));
+        for change in batch {
+            let records = world.zone.entry(change.host.clone()).or_default();
+            records.retain(|key, _| !change.before.contains_key(key));
+            records.extend(change.after.clone());
+        }
         world.zone.retain(|_, records| !records.is_empty());
         Ok(())
     }
@@ -122,6 +130,7 @@ impl Stage {
     fn start_in(&self, epoch: u64) -> tokio::task::JoinHandle<()> {
         let (planned, reported) = (Arc::clone(&self.world), Arc::clone(&self.world));
         let world = Arc::clone(&self.world);
+        let (placed, judged) = (Arc::clone(&self.world), Arc::clone(&self.world));
         let inputs = Inputs {
             zone: "zone.test".parse().unwrap(),
             hub: HubId("us".into()),
@@ -131,6 +140,14 @@ impl Stage {
             repair_every: REPAIR,
             metrics: self.metrics.clone().unwrap_or_else(|| Metrics::new().unwrap()),
             changed: Arc::clone(&self.changed),
+            keeper: Box::new(move |host| {
+                if placed.lock().of_another_zone.contains(host) {
+                    Keeper::AnotherZone
+                } else {
+                    Keeper::ThisZone
+                }
+            }),
+            report_health: Box::new(move |finding| judged.lock().health.push(finding.map(|it| it.reason))),
             plan: Box::new(move |host| planned.lock().plans.get(host).cloned()),
             report: Box::new(move |host, publication| {
                 drop(reported.lock().reports.insert(host.clone(), publication))
@@ -162,7 +179,7 @@ impl Stage {
     fn reason(&self, label: &str) -> Option<&'static str> {
         match self.report(label)? {
             Publication::Failed { reason, .. } => Some(reason),
-            Publication::Done { .. } => None,
+            Publication::Done { .. } | Publication::OnlyChallenges { .. } => None,
         }
     }
 

@@ -1,0 +1,78 @@
+//! A ManagedZone's own provider: its Secret, and a change to another one.
+
+use std::{collections::BTreeSet, fs, net::IpAddr};
+
+use anyhow::ensure;
+use data_encoding::BASE64;
+use fleetgate_local_setup::{
+    resource::{MANAGED_ZONES, SECRETS, expect_condition},
+    services::Bind,
+};
+use serde_json::{Value, json};
+
+use crate::fixture::*;
+
+const NAME: &str = "brand";
+
+async fn condition(site: &Site, kind: &str, status: &str) -> Value {
+    eventually(&format!("{kind} is {status}"), async || {
+        expect_condition(&site.objects(MANAGED_ZONES).get(NAME).await?, kind, status)
+    })
+    .await
+}
+
+async fn holds(bind: &Bind, host: &str, addresses: &[IpAddr]) {
+    let expected: BTreeSet<_> = addresses.iter().copied().collect();
+    eventually_equals(host, expected, async || bind.dns().addresses(host).await).await;
+}
+
+#[tokio::test]
+async fn a_zone_waits_for_its_secret_outlasts_it_and_is_cleaned_from_its_former_provider() {
+    let (site, _hub) = Site::running().await;
+    let domain = format!("brand-{}", site.zone);
+    let (fleet, host) = (site.control.fleet(), format!("shop.{domain}"));
+    let old = Bind::start(fleet, &domain, "mail A 127.0.0.1\n").await.unwrap();
+    let new = Bind::start(fleet, &domain, "").await.unwrap();
+    let zone = |bind: &Bind| {
+        let provider = json!({"rfc2136": {"server": bind.dns().0.to_string()}, "secretName": "tsig"});
+        json!({"metadata": {"name": NAME}, "spec": {"domain": domain, "dnsProvider": provider}})
+    };
+    let key = BASE64.encode(&fs::read(old.key_file()).unwrap());
+    let secret = json!({"metadata": {"name": "tsig"}, "data": {"tsig.key": key}});
+
+    site.objects(MANAGED_ZONES).apply(&zone(&old)).await.unwrap();
+    eventually("the Secret is missed", async || {
+        let ready = expect_condition(&site.objects(MANAGED_ZONES).get(NAME).await?, "Ready", "False")?;
+        ensure!(ready["reason"] == "SecretMissing", "{ready}");
+        Ok(())
+    })
+    .await;
+    site.objects(SECRETS).apply(&secret).await.unwrap();
+    condition(&site, "Ready", "True").await;
+
+    site.objects(SECRETS).delete("tsig").await.unwrap();
+    assert_eq!(condition(&site, "Ready", "False").await["reason"], "SecretMissing");
+    // The cluster's webhook may hear of the zone a moment after the hub.
+    let ingress = annotated("shop", "fleetgate.dev/host", &host);
+    eventually("the host is admitted", async || site.east.ingresses().apply(&ingress).await).await;
+    site.east.set_addresses("shop", &[site.east.address()]).await;
+    holds(&old, &host, &[site.east.address()]).await;
+
+    site.objects(SECRETS).apply(&secret).await.unwrap();
+    site.objects(MANAGED_ZONES).apply(&zone(&new)).await.unwrap();
+    holds(&new, &host, &[site.east.address()]).await;
+    let former = condition(&site, "FormerProvider", "True").await;
+    assert!(former["message"].as_str().unwrap().contains("zone clean brand"), "{former}");
+    holds(&old, &host, &[site.east.address()]).await;
+
+    site.command(&["zone", "clean", NAME]).await.unwrap();
+    assert!(old.dns().addresses(&host).await.unwrap().is_empty());
+    assert_eq!(old.dns().addresses(&format!("mail.{domain}")).await.unwrap().len(), 1);
+    assert_eq!(new.dns().addresses(&host).await.unwrap().len(), 1);
+    eventually("the condition goes", async || {
+        let zone = site.objects(MANAGED_ZONES).get(NAME).await?;
+        ensure!(expect_condition(&zone, "FormerProvider", "True").is_err(), "{zone}");
+        Ok(())
+    })
+    .await;
+}
