@@ -160,6 +160,7 @@ async fn the_hub_accepts_every_flag_that_the_chart_can_pass() {
         "ingress": {"enabled": false}, "webhook": {"url": "https://hub.test", "ca": ca},
         "dns": {"ttl": "30s", "nameservers": ["ns.a.test=127.0.0.1"]}, "logFormat": "json", "shutdownDelay": "1m",
         "pageClients": ["127.0.0.0/24", "::1"], "agents": {"hosts": ["agents.test", "::1"]},
+        "gatewayNamespaces": ["infra", "edge-*"],
     });
     let objects = render(&values).await.unwrap();
     let container = container(only(&objects, "Deployment"));
@@ -171,7 +172,7 @@ async fn the_hub_accepts_every_flag_that_the_chart_can_pass() {
 
     // Flags are parsed first, so this is as far as a hub without a cluster gets.
     assert!(error.contains("cannot read the kubeconfig"), "{error}");
-    assert_eq!(args.len(), 21, "{args:?}");
+    assert_eq!(args.len(), 22, "{args:?}");
     let mount = container["volumeMounts"][0]["mountPath"].as_str().unwrap();
     assert!(args.contains(&&*format!("--webhook-ca={mount}/ca.crt")), "{args:?}");
     assert_eq!(only(&objects, "ConfigMap")["data"]["ca.crt"], ca);

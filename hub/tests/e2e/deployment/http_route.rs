@@ -1,20 +1,26 @@
 //! The hub behind a Gateway, with an HTTPRoute in place of its Ingress.
 
+use anyhow::ensure;
 use fleetgate_local_setup::{
-    Traefik,
+    Replica, Traefik,
     cluster::Authority,
-    gateway_api::{GATEWAYS, HTTP_ROUTES},
+    gateway_api::{GATEWAYS, GROUP, HTTP_ROUTES},
     net::{Balancer, https, port},
-    resource::{INGRESSES, SERVICES, items},
+    resource::{INGRESSES, Resource, SERVICES, items},
 };
 use serde_json::{Value, json};
 
 use super::{
     agents::{doctor_says, is_sent_a_key},
     chart::{only, render_with},
-    stage::{OwnControl, Pods, assert_never_forbidden, calls_the_webhook, client_config, container, release},
+    stage::{
+        OwnControl, Pods, assert_never_forbidden, calls_the_webhook, client_config, container, doctor,
+        release,
+    },
 };
 use crate::fixture::*;
+
+const CLUSTER_ROLES: Resource = Resource::new("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");
 
 fn values() -> Value {
     let parents = json!([{"name": "shared", "namespace": "infra"}]);
@@ -137,4 +143,42 @@ async fn a_gateway_carries_admission_calls_and_agents_keep_to_their_service() {
     let report = client.build().unwrap().post(format!("https://{host}:{}/agent/v1/report", port::HTTPS));
     assert_eq!(report.send().await.unwrap().text().await.unwrap(), "404 page not found\n");
     pods.users(&site).iter().for_each(|user| assert_never_forbidden(site.control, user));
+
+    let admin = site.control.kubeconfig_file().to_str().unwrap();
+    site.command(&["cluster", "add", "own", "--from", admin]).await.unwrap();
+    stays_repairable_without_the_hub(&site, hub).await;
+    doctor_asks_for_the_rights_to_routes_only_where_there_are_any(&site, hub).await;
+}
+
+async fn stays_repairable_without_the_hub(site: &Site, hub: &Replica) {
+    let routes = site.objects(HTTP_ROUTES);
+    let mut own = routes.get("fleetgate-webhook").await.unwrap();
+    own["metadata"] = json!({"name": own["metadata"]["name"], "annotations": own["metadata"]["annotations"]});
+    let other = json!({"metadata": {"name": "other"}, "spec": own["spec"]});
+
+    hub.process().kill();
+
+    fails_saying(routes.create(&other).await, "failed calling webhook");
+    routes.delete("fleetgate-webhook").await.unwrap();
+    routes.create(&own).await.unwrap();
+    hub.start().await.unwrap();
+}
+
+async fn doctor_asks_for_the_rights_to_routes_only_where_there_are_any(site: &Site, hub: &Replica) {
+    let roles = site.control.objects(CLUSTER_ROLES, "");
+    let all = roles.get("fleetgate-workload").await.unwrap()["rules"].take();
+    let fewer = Vec::from_iter(items(&all).iter().filter(|rule| rule["apiGroups"][0] != GROUP));
+    roles.patch("fleetgate-workload", &json!({"rules": fewer})).await.unwrap();
+    let says = async |words: &str| {
+        eventually(&format!("doctor says {words}"), async || {
+            let check = doctor(site, hub, "RBAC in own").await?;
+            ensure!(check.to_string().contains(words), "{check}");
+            Ok(())
+        })
+        .await;
+    };
+
+    says("may not get httproutes").await;
+    site.control.remove_gateway_api().await.unwrap();
+    says("has every right").await;
 }
