@@ -194,7 +194,7 @@ async fn a_service_needs_its_own_annotation_is_checked_by_the_hub_and_is_written
     start(east, &bad).await;
     east.annotate(SERVICES, "db", "ttl", Some("5s")).await;
     east.all(SERVICES).delete("plain").await.unwrap();
-    assert_held_by("protect", east.all(SERVICES).delete("db").await);
+    assert_held_by("protect.others", east.all(SERVICES).delete("db").await);
 
     hub.start().await.unwrap();
 

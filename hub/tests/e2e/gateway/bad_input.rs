@@ -15,10 +15,10 @@ async fn a_route_with_no_room_or_no_gateway_is_admitted_unchanged_with_the_reaso
         json!([{"filters": [{"type": "RequestRedirect", "requestRedirect": {"scheme": "https"}}]}]);
 
     for (kind, spec, reason) in [
-        (HTTP_ROUTES, json!({"hostnames": names(16)}), "16 hostnames"),
-        (GRPC_ROUTES, json!({"hostnames": names(16)}), "16 hostnames"),
-        (TLS_ROUTES, json!({"hostnames": names(1024)}), "hostnames"),
-        (HTTP_ROUTES, json!({"parentRefs": gateways(32)}), "32 parent"),
+        (HTTP_ROUTES, json!({"hostnames": names(16)}), "hostnames is full at 16"),
+        (GRPC_ROUTES, json!({"hostnames": names(16)}), "hostnames is full at 16"),
+        (TLS_ROUTES, json!({"hostnames": names(1024)}), "hostnames is full at 1024"),
+        (HTTP_ROUTES, json!({"parentRefs": gateways(32)}), "parentRefs is full at 32"),
         (HTTP_ROUTES, json!({"parentRefs": [{"group": "", "kind": "Service", "name": "echo"}]}), "Gateway"),
         (HTTP_ROUTES, json!({"parentRefs": null}), "Gateway"),
         (HTTP_ROUTES, json!({"rules": redirect}), "redirect"),
@@ -81,12 +81,12 @@ async fn a_missing_gateway_mends_itself_and_a_deleted_one_takes_neither_host_nor
     let host = host_of(&adopted(east, "shop").await);
     eventually_answers(&hub, &host, &[east.address()]).await;
     let key = east.key(&host).await;
+    site.host_ready(&host, "True").await;
 
     east.objects(GATEWAYS, INFRA).delete("shared").await.unwrap();
 
     east.says("httproute-shop", "Ready", "NoGateway").await;
-    site.withheld(&host, "east", "NotAttached").await;
-    hub_knows(&site, east, "shared", None).await;
+    assert_eq!(site.host_ready(&host, "False").await["reason"], "NotAttached");
     assert_eq!(host_of(&east.all(HTTP_ROUTES).patch("shop", &shop).await.unwrap()), host);
     steadily(Timer::Watches, "the route keeps its host and key", async || {
         ensure!(managed_host(&east.all(HTTP_ROUTES).get("shop").await?)? == host, "it has another host");

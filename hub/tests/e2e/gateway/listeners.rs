@@ -6,6 +6,7 @@ use fleetgate_local_setup::{
 };
 
 use super::*;
+use crate::traffic::outside::PORT;
 
 /// Rewrites every `Accepted` in the status of the HTTPRoute `shop`.
 async fn set_accepted(cluster: &Workload, status: &str, generation: &Value) {
@@ -16,6 +17,14 @@ async fn set_accepted(cluster: &Workload, status: &str, generation: &Value) {
         json_patch::merge(&mut parent["conditions"][0], &change);
     }
     cluster.all(HTTP_ROUTES).patch_status("shop", &json!({"parents": parents})).await.unwrap();
+}
+
+/// Gives west the Ingress `shop`, so that east does not stay in the answer just for being the last.
+async fn serve_from_west_too(site: &Site) -> Backend {
+    site.register(&site.west).await;
+    site.west.create(&with(ingress("shop"), &[("health-port", &PORT.to_string())])).await;
+    site.west.set_addresses("shop", &[site.west.address()]).await;
+    Backend::open(site.west.address())
 }
 
 #[tokio::test]
@@ -115,12 +124,15 @@ async fn a_route_that_its_gateway_refuses_has_no_listener_however_late_that_happ
 
     admit(namespace(&east.namespace)).await;
     eventually_answers(&hub, &host, &[east.address()]).await;
+    site.host_ready(&host, "True").await;
 
     admit(namespace("other")).await;
     eventually_has_listener_objects(east, 0).await;
     east.says("httproute-shop", "Ready", "NotAccepted").await;
+    assert_eq!(site.host_ready(&host, "False").await["reason"], "NotAttached");
+    let _west_controller = serve_from_west_too(&site).await;
     site.withheld(&host, "east", "NotAttached").await;
-    eventually_answers(&hub, &host, &[]).await;
+    eventually_answers(&hub, &host, &[site.west.address()]).await;
 
     // A route's status does not tell which version of the Gateway it is about, so `allowedRoutes` itself must count.
     let everyone = json!({"from": "All"});
@@ -129,22 +141,18 @@ async fn a_route_that_its_gateway_refuses_has_no_listener_however_late_that_happ
         json!({"namespaces": everyone, "kinds": [{"kind": "GRPCRoute"}]}),
     ] {
         admit(json!({"namespaces": everyone})).await;
-        eventually_answers(&hub, &host, &[east.address()]).await;
+        eventually_answers(&hub, &host, &site.addresses()).await;
         let _paused = played.controller.pause().await;
         admit(narrower).await;
         eventually_has_listener_objects(east, 0).await;
-        eventually_answers(&hub, &host, &[]).await;
+        eventually_answers(&hub, &host, &[site.west.address()]).await;
     }
 }
 
 #[tokio::test]
 async fn a_status_of_an_older_generation_neither_withdraws_nor_publishes() {
     let (site, hub, played) = played_site(&[]).await;
-    let (east, west, _west_controller) = (&site.east, &site.west, Backend::open(site.west.address()));
-    site.register(west).await;
-    // With another copy to turn to, nothing keeps east in the answer but its own state.
-    west.create(&with(ingress("shop"), &[("health-port", &crate::traffic::outside::PORT.to_string())])).await;
-    west.set_addresses("shop", &[west.address()]).await;
+    let (east, west, _west_controller) = (&site.east, &site.west, serve_from_west_too(&site).await);
     let host = serve(east, &http_route("shop")).await;
     eventually_answers(&hub, &host, &site.addresses()).await;
     let paused = played.controller.pause().await;

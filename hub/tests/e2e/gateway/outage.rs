@@ -47,8 +47,8 @@ async fn a_plain_route_is_deployed_with_no_hub_where_the_policy_runs_and_is_held
         );
     }
     assert_plain(&deploy(&http_route("new")).await);
-    assert_held_by("keep", west.all(HTTP_ROUTES).apply(&http_route("held")).await);
-    assert_held_by("protect", west.all(HTTP_ROUTES).delete("protected").await);
+    assert_held_by("keep.gateway", west.all(HTTP_ROUTES).apply(&http_route("held")).await);
+    assert_held_by("protect.others", west.all(HTTP_ROUTES).delete("protected").await);
     west.all(HTTP_ROUTES).delete("held").await.unwrap();
 
     hub.start().await.unwrap();

@@ -73,6 +73,7 @@ async fn in_the_mode_gateway_each_kind_of_route_is_served_under_the_hubs_certifi
     let shop = traefik_route(HTTP_ROUTES, "shop", &stage.echo);
     // Traefik takes only a Service as a GRPCRoute's backend, so this one gets as far as TLS.
     let rpc = traefik_route(GRPC_ROUTES, "rpc", &json!({"name": "echo", "port": port::ECHO}));
+    let rpc = with(rpc, &[("health-endpoints", "off")]);
 
     let (shop, any, rpc, vault) = tokio::join!(
         serve(east, &shop),
@@ -88,6 +89,8 @@ async fn in_the_mode_gateway_each_kind_of_route_is_served_under_the_hubs_certifi
     stage.serves(&any, ca, PAGE).await;
     eventually_answers(&stage.hub, &rpc, &[east.address()]).await;
     eventually("TLS is served for gRPC", async || https::certificate(&rpc, east.address(), ca).await).await;
+    east.annotate(GRPC_ROUTES, "rpc", "health-endpoints", None).await;
+    assert!(east.says("grpcroute-rpc", "Ready", "NoEndpoints").await.contains("BackendNotFound"));
 
     let stored = east.all(HTTP_ROUTES).get("shop").await.unwrap();
     assert_eq!(stored["spec"]["hostnames"], json!(["shop.example.com", shop]));
