@@ -5,7 +5,7 @@ use kube::{Api, Client, Resource, ResourceExt, api::ObjectMeta};
 use serde::Deserialize;
 
 use crate::{
-    annotation::{HOST, TLS},
+    annotation::{HOST, MANAGED, TLS},
     kubernetes::client,
     route::HealthCheck,
     route_kind::{
@@ -127,7 +127,8 @@ impl RouteKind for Service {
     /// Nothing on a Service records its host, so this is the one that it asks for.
     fn current_claim(&self, scope: &Scope) -> Option<Claim> {
         let (namespace, name, chosen) = (self.namespace()?, self.metadata.name.as_ref()?, self.typed(HOST));
-        if !intent::opts_in(self) || !self.is_load_balancer() || namespace == SYSTEM_NAMESPACE {
+        let opts_in = self.typed(MANAGED).map_or(self.annotation(HOST).is_some(), |it| it == "true");
+        if !opts_in || !self.is_load_balancer() || namespace == SYSTEM_NAMESPACE {
             return None;
         }
         let host = scope.host(RouteType::Service, &namespace, name, chosen.as_deref()).ok()?;

@@ -28,7 +28,12 @@ pub fn recalled_route(record: &DNSRecord, cluster: &str, key: Option<&SourceKey>
         live: true,
         key: if has_key { KeyState::Copied } else { KeyState::NotNeeded },
         // Another port may be a Service's, whose server must be sent nothing.
-        health: Some(HealthCheck { port, silent: ![80, 443].contains(&port), ..HealthCheck::default() }),
+        health: Some(HealthCheck {
+            port,
+            silent: ![80, 443].contains(&port),
+            off: probed.is_none(),
+            ..HealthCheck::default()
+        }),
         custom_hosts: status.iter().flat_map(|it| &it.custom_hosts).map(|it| it.name.clone()).collect(),
         addresses,
         ..Route::default()

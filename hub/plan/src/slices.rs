@@ -45,7 +45,14 @@ pub fn fill<'a>(
     let stored: HashMap<&str, &Route> = stored.into_iter().map(|route| (route.uid.as_str(), route)).collect();
     let mut buckets: BTreeMap<usize, Vec<Route>> = BTreeMap::new();
     let read = reported.iter().filter(|route| !unread.contains(&route.kind));
-    let read = read.map(|route| with_memory(route, stored.get(route.uid.as_str()).copied(), now));
+    let read = read.map(|route| {
+        let stored = stored.get(route.uid.as_str()).copied();
+        let mut route = with_memory(route, stored, now);
+        // The report cannot say that a route yields to one that it lacks.
+        route.split =
+            stored.and_then(|it| it.split.clone()).filter(|it| unread.contains(&it.kind)).or(route.split);
+        route
+    });
     for route in read.chain(kept.into_iter().cloned()) {
         let bucket = route.uid.bytes().take(UID_LENGTH).map(usize::from).sum::<usize>() % BUCKETS;
         buckets.entry(bucket).or_default().push(route);

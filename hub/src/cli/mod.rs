@@ -72,9 +72,9 @@ enum Command {
     },
     /// Show what managing a cluster would change. It writes nothing.
     Plan(preview::Preview),
-    /// Print manifests with their Ingresses as the webhook would leave them. It needs no cluster.
+    /// Print manifests with their Ingresses and routes as the webhook would leave them. It needs no cluster.
     ///
-    /// Here --namespace is the namespace of Ingresses that name none. Their hosts depend on it.
+    /// Here --namespace is the namespace of those that name none. Their hosts depend on it.
     Mutate(mutate::Mutate),
     /// Run a replica of the hub.
     Serve(Box<Settings>),
@@ -117,7 +117,7 @@ enum Cluster {
     Drain(cluster::Steer),
     /// Put a drained cluster back.
     Undrain(cluster::Steer),
-    /// Take a cluster out of DNS, restore its Ingresses, and remove all that fleetgate put there.
+    /// Take a cluster out of DNS, restore its Ingresses and routes, and remove all that fleetgate put there.
     ///
     /// When the hub is gone, the workload cluster's kubeconfig is enough.
     Detach(cluster::Detach),

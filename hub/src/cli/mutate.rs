@@ -91,11 +91,11 @@ impl Mutate {
         namespace: Option<&str>,
         gateways: &mut BTreeMap<String, Option<OptIn>>,
     ) -> anyhow::Result<()> {
-        let assumed = self.listeners.map(|listeners| OptIn { listeners, passes_tls_through: false });
+        let assumed = self.listeners.map(OptIn::from);
         if route_type(object).is_some_and(RouteType::is_of_gateway_api) {
             // A route that cannot be read is reported when it is mutated.
             for path in parse::<GatewayRoute>(object, namespace).iter().flat_map(gateway::route::gateways) {
-                gateways.entry(path).or_insert(assumed);
+                gateways.entry(path).or_insert(assumed.clone());
             }
         } else if group(object) == gateway::GROUP && object["kind"] == "Gateway" {
             let gateway: listeners::Listeners = parse(object, namespace)?;

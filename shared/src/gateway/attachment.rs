@@ -124,8 +124,12 @@ fn unresolved(route: &GatewayRoute) -> Option<NoEndpoints> {
     let needs_all = mode == backends::Mode::All;
     let names: BTreeSet<_> =
         backend_refs(route).map(|it| (it["namespace"].as_str(), it["name"].as_str())).collect();
-    let failing = resolutions(route).next().filter(|_| resolutions(route).all(|it| it.status == "False"))?;
-    (mode != backends::Mode::Off && (needs_all || names.len() == 1)).then(|| NoEndpoints {
+    let failing = resolutions(route).find(|it| it.status == "False")?;
+    let own = route.metadata.namespace.as_deref();
+    let are_all_foreign = names.iter().all(|(namespace, _)| namespace.is_some() && *namespace != own);
+    let is_decisive =
+        needs_all || names.len() == 1 || (are_all_foreign && failing.reason == "RefNotPermitted");
+    (mode != backends::Mode::Off && is_decisive).then(|| NoEndpoints {
         cause: format!("its controller cannot use a backend ({})", failing.words()),
         needs_all,
     })

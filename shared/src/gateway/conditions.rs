@@ -27,6 +27,10 @@ pub(crate) enum Verdict {
 }
 
 impl Condition {
+    pub(crate) fn is_of(&self, generation: Option<i64>) -> bool {
+        self.observed_generation.is_none_or(|seen| Some(seen) >= generation)
+    }
+
     pub(crate) fn words(&self) -> String {
         match self.message.trim().trim_end_matches('.') {
             "" => shortened(&self.reason),
@@ -42,7 +46,7 @@ pub(crate) fn verdict(
     needed: &str,
     vetoes: &[&str],
 ) -> Verdict {
-    let is_current = |it: &&Condition| it.observed_generation.is_none_or(|seen| Some(seen) >= generation);
+    let is_current = |it: &&Condition| it.is_of(generation);
     let of_type = |kind: &str| conditions.iter().find(|it| it.r#type == kind);
     let mut current = vetoes.iter().chain([&needed]).filter_map(|kind| of_type(kind)).filter(is_current);
     match (current.find(|it| it.status == "False"), of_type(needed)) {

@@ -114,7 +114,7 @@ pub fn mode(gateway: &Listeners) -> Option<Result<Mode, UnknownMode>> {
 
 pub fn opt_in(gateway: &Listeners) -> Option<Result<OptIn, UnknownMode>> {
     let passes_tls_through = gateway.spec.listeners.iter().any(Listener::passes_tls_through);
-    Some(mode(gateway)?.map(|listeners| OptIn { listeners, passes_tls_through }))
+    Some(mode(gateway)?.map(|mode| OptIn { passes_tls_through, ..mode.into() }))
 }
 
 /// The IP addresses and names in the status, sorted.

@@ -59,7 +59,7 @@ pub(super) fn mutate(scope: &Scope, route: &GatewayRoute) -> Result<Mutation<Gat
     ];
     if let Some((field, _, most)) = lists.into_iter().find(|(_, length, most)| length > most) {
         warnings.push(format!(
-            "no managed host was added: {field} is full at {most} entries; remove one, or split the route"
+            "it has no managed host: {field} is full at {most} entries; remove one, or split the route"
         ));
         return Ok(strip(scope, route, warnings));
     }
@@ -69,9 +69,10 @@ pub(super) fn mutate(scope: &Scope, route: &GatewayRoute) -> Result<Mutation<Gat
             "several of its Gateways have opted in, and only the first, {gateway}, serves the managed host"
         ));
     }
-    if mode == Mode::External && route.matches_any_host() {
+    if route.matches_any_host() {
         warnings.push(format!(
-            "without hostnames it gets the requests for every name of its listener; list {} in hostnames",
+            "without hostnames it takes every name of its Gateway's listeners, which may include other managed hosts; \
+             list the names that it should serve, such as {}",
             claim.host
         ));
     }
@@ -95,8 +96,16 @@ fn is_wanted(scope: &Scope, route: &GatewayRoute, opted_in: bool, warnings: &mut
         leave("none of its parentRefs is a Gateway");
         return false;
     };
-    if route.types.as_ref().is_some_and(|types| types.api_version.contains("alpha")) {
-        leave("its apiVersion is an alpha one; use v1");
+    let (kind, serving) = (route.route_type(), serving_gateway(route, scope));
+    if serving
+        .as_ref()
+        .and_then(|(path, _)| scope.gateways.get(path))
+        .is_some_and(|it| it.lacks.contains(&kind))
+    {
+        leave(&format!(
+            "the cluster does not serve {} as v1; install Gateway API's newer CRDs",
+            kind.plural()
+        ));
         false
     } else if route.labels().contains_key("acme.cert-manager.io/http01-solver") {
         false
@@ -105,7 +114,7 @@ fn is_wanted(scope: &Scope, route: &GatewayRoute, opted_in: bool, warnings: &mut
             "it only redirects to its own host, which would loop; to redirect a managed host, list that in hostnames",
         );
         false
-    } else if serving_gateway(route, scope).is_none() {
+    } else if serving.is_none() {
         leave(&format!(
             "the Gateway {gateway} does not exist, or its owner has not opted in with the annotation {LISTENERS}"
         ));

@@ -119,10 +119,12 @@ pub(super) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// The condition `ResolvedRefs` that each controller has given the route.
+/// The condition `ResolvedRefs` that each controller has given the route as it is now.
 pub(super) fn resolutions(route: &GatewayRoute) -> impl Iterator<Item = &Condition> {
     let parents = route.status.iter().flat_map(|status| &status.parents);
-    parents.flat_map(|parent| &parent.conditions).filter(|it| it.r#type == "ResolvedRefs")
+    parents
+        .flat_map(|parent| &parent.conditions)
+        .filter(|it| it.r#type == "ResolvedRefs" && it.is_of(route.metadata.generation))
 }
 
 fn has_listener_for(route: &GatewayRoute, host: &str) -> bool {
@@ -172,8 +174,7 @@ impl RouteKind for GatewayRoute {
     fn backends(&self, _: &str) -> Vec<Option<String>> {
         let own = self.namespace().unwrap_or_default();
         // Without a ReferenceGrant, the state of another namespace's Service is not this one's to learn.
-        let is_granted =
-            resolutions(self).map(|it| it.status == "True" || it.reason == "BackendNotFound").min();
+        let is_granted = resolutions(self).map(|it| it.status == "True").min();
         let service = |backend: &Value| {
             let is = |field: &str, usual: &str| backend[field].as_str().is_none_or(|given| given == usual);
             let (namespace, name) =

@@ -35,6 +35,7 @@ const WITHOUT_CLASSES: &str = "The account may not list and watch ingressclasses
 pub(super) struct Diff<'a> {
     /// The kinds whose routes are left as they are, with all that they may need.
     pub(super) unread: &'a BTreeSet<RouteType>,
+    pub(super) surveyed: gateways::Surveyed<'a>,
     pub(super) assignment: &'a Assignment,
     pub(super) cluster: &'a Cluster,
     pub(super) desired: &'a Desired,
@@ -125,7 +126,8 @@ impl Diff<'_> {
         self.check_listeners(&mut findings);
         split_hosts::check(self.read_routes(), &mut findings);
         for (placement, copy) in self.cluster.keys.iter().filter(|(_, copy)| copy.is_ours) {
-            let is_spare = match self.desired.grants.get(placement) {
+            let grant = self.desired.grants.get(placement);
+            let is_spare = match grant {
                 Some(Grant::Refused(_)) => true,
                 _ if needed.contains(placement) => false,
                 // The hub still knows a route for it, which may be one that cannot be read.
@@ -136,6 +138,11 @@ impl Diff<'_> {
                 findings
                     .actions
                     .push(Action::RemoveKey { placement: placement.into(), copy: copy.seen.clone() });
+            } else if let Some(Grant::Granted(Some(key))) = grant.filter(|_| !needed.contains(placement))
+                && copy.digest != key.digest()
+            {
+                // The host of an unread route is still published, so its key must not expire.
+                findings.actions.push(Action::WriteKey { placement: placement.into(), key: key.clone() });
             }
         }
         self.yield_to_later_epoch(&mut findings);

@@ -228,6 +228,7 @@ async fn serve(
                     let (gateways, unread) = gateways::compare(cluster, &assignment.scope);
                     let findings = Diff {
                         unread: &unread,
+                        surveyed: gateways::Surveyed::of(cluster),
                         assignment,
                         cluster,
                         desired: &desired,

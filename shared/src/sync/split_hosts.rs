@@ -88,8 +88,10 @@ pub(super) fn find<'a>(members: impl Iterator<Item = Member<'a>>) -> Vec<Yieldin
         let has_active = members.iter().any(|(member, _)| !member.route.steering.standby);
         let gives_way = |member: &Member<'_>| has_active && member.route.steering.standby;
         let mut paths: BTreeMap<_, BTreeSet<&String>> = BTreeMap::new();
-        for (_, share) in members.iter().filter(|(member, _)| !gives_way(member)) {
-            paths.entry(&share.balancer).or_default().extend(&share.paths);
+        for (member, share) in members.iter().filter(|(member, _)| !gives_way(member)) {
+            // An Ingress and the route of its name are one application, however each spells its paths.
+            let twins = members.iter().filter(|(other, _)| other.route.name == member.route.name);
+            paths.entry(&share.balancer).or_default().extend(twins.flat_map(|(_, twin)| &twin.paths));
         }
         let all = paths.values().flatten().collect::<BTreeSet<_>>().len();
         let lacks_paths = |share: &Share| paths.get(&share.balancer).is_none_or(|own| own.len() < all);

@@ -1,6 +1,7 @@
 use fleetgate_shared::{
-    gateway::{Mode, OptIn, route::GatewayRoute},
+    gateway::{Mode, route::GatewayRoute},
     route_kind::RouteKind,
+    route_type::RouteType,
     sameness::{Outside, Rule},
 };
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -8,8 +9,10 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use super::*;
 
 fn under(mode: Mode) -> Scope {
-    let opt_in = OptIn { listeners: mode, passes_tls_through: false };
-    Scope { gateways: ["infra/shared", "infra/second"].map(|it| (it.into(), opt_in)).into(), ..everywhere() }
+    Scope {
+        gateways: ["infra/shared", "infra/second"].map(|it| (it.into(), mode.into())).into(),
+        ..everywhere()
+    }
 }
 
 fn route(kind: &str, hostnames: &[&str]) -> Value {
@@ -107,7 +110,9 @@ fn a_route_that_cannot_be_served_is_left_alone_with_the_cause() {
         &with("/spec/rules", json!([{"filters": [{"requestRedirect": {"scheme": "https"}}]}])),
         "would loop",
     );
-    left_alone(&scope, &with("/apiVersion", json!("gateway.networking.k8s.io/v1alpha2")), "use v1");
+    let mut old_crds = scope.clone();
+    old_crds.gateways.values_mut().for_each(|gateway| gateway.lacks.push(RouteType::TLSRoute));
+    left_alone(&old_crds, &route("TLSRoute", &["a.example"]), "newer CRDs");
 }
 
 #[test]
@@ -134,7 +139,7 @@ fn opting_out_never_widens_a_route_to_every_name() {
 #[test]
 fn the_first_gateway_that_has_opted_in_serves_and_each_has_its_own_listener() {
     let listener = |gateways: &[&str]| {
-        let mut manifest = route("HTTPRoute", &[]);
+        let mut manifest = route("HTTPRoute", &["a.example"]);
         manifest["spec"]["parentRefs"] =
             gateways.iter().map(|it| json!({"name": it, "namespace": "infra"})).collect();
         let (result, mutation) = admitted(&under(Mode::Gateway), &manifest);

@@ -25,6 +25,8 @@ fn only_a_load_balancer_that_opts_in_gets_a_host_and_a_typo_does_not_take_it_awa
         json!([]),
     );
     assert!(mistyped.mutate(&everywhere()).is_err());
+    let unclear = service("LoadBalancer", json!({"fleetgate.dev/managed": "no"}), json!([]));
+    assert_eq!(unclear.current_claim(&everywhere()), None);
     assert_eq!(mistyped.current_claim(&everywhere()), Some(managed));
 }
 

@@ -14,6 +14,7 @@ use std::{
 use model::{
     api::WorkloadClusterSpec,
     route::{HealthCheck, KeyState, Route},
+    route_type::RouteType,
     sameness::Place,
     steering::{NoEndpoints, Steering},
 };
@@ -76,7 +77,7 @@ pub(crate) fn select<'a>(facts: &Facts<'_>, owned: &Owned<'a>, plan: &mut Plan) 
             clients: steering.clients.clone().filter(|clients| !clients.is_empty()),
         };
         selection.candidates.clusters.insert(cluster.into(), candidate);
-        let has_address = |route: &Route| !steering.addresses.is_empty() || !route.addresses.is_empty();
+        let has_address = |route: &Route| has_fixed_addresses(steering, route) || !route.addresses.is_empty();
         selection.serving.extend(serving.into_iter().map(|route| (cluster, route, has_address(route))));
     }
     lost_keys::withdraw(facts, keyless, &mut selection, plan);
@@ -151,13 +152,18 @@ fn no_endpoints(serving: &[&Route]) -> Option<String> {
     decisive.map(|it| &it.cause).min().cloned()
 }
 
+/// The cluster's own addresses stand for its Ingress controller or Gateway. Each Service has a load balancer of its own.
+fn has_fixed_addresses(steering: &WorkloadClusterSpec, route: &Route) -> bool {
+    !steering.addresses.is_empty() && route.kind != RouteType::Service
+}
+
 fn targets(
     facts: &Facts<'_>,
     steering: &WorkloadClusterSpec,
     serving: &[&Route],
     plan: &mut Plan,
 ) -> Vec<String> {
-    if !steering.addresses.is_empty() {
+    if serving.iter().any(|route| has_fixed_addresses(steering, route)) {
         return steering.addresses.clone();
     }
     serving

@@ -1,4 +1,7 @@
-use model::{route::Cause, route_type::RouteType};
+use model::{
+    route::{Cause, Split},
+    route_type::RouteType,
+};
 
 use super::*;
 
@@ -39,4 +42,22 @@ fn an_outdated_status_and_an_unread_kind_change_nothing_that_is_stored() {
     assert_eq!(fill(&[stored[0].clone(), silent], &[]), fill(&stored, &[]));
     assert_eq!(fill(&stored[..1], &[RouteType::HTTPRoute]), fill(&stored, &[]));
     assert_ne!(fill(&stored[..1], &[RouteType::TLSRoute]), fill(&stored, &[]));
+}
+
+#[test]
+fn an_ingress_goes_on_yielding_to_a_route_that_cannot_be_read() {
+    let split = Split { yields_to: "shop".into(), kind: RouteType::HTTPRoute, has_own_paths: false };
+    let stored = [Route { split: Some(split), ..route("shop", "127.0.0.2") }, http_route("127.0.0.1", true)];
+    let (reported, unread) = ([route("shop", "127.0.0.2")], [RouteType::HTTPRoute].into());
+    let filled = slices::fill("east", &reported, &unread, stored.iter(), at(0));
+    assert_eq!(filled, slices::fill("east", &stored, &Default::default(), stored.iter(), at(0)));
+}
+
+#[test]
+fn a_clusters_own_addresses_do_not_replace_a_services() {
+    let mut world = World::owned_by("shop");
+    world.register("east").spec.addresses = vec!["127.0.0.7".into()];
+    let service = Route { kind: RouteType::Service, ..route("shop", "127.0.0.1") };
+    assert_eq!(world.answer(&[("east", service)], 0), ["127.0.0.1"]);
+    assert_eq!(world.answer(&[("east", http_route("127.0.0.1", true))], 0), ["127.0.0.7"]);
 }

@@ -103,10 +103,10 @@ fn check_report(zone: &Zone, report: &Report) -> Result<(), BadReport> {
         .chain(&report.features_off);
     if names.into_iter().any(|name| !is_plain(name, b"-."))
         || report.cloud_classes.iter().any(|classes| classes.len() > MAX_CLOUD_CLASSES)
-        || report
-            .gateways
-            .iter()
-            .any(|all| all.len() > MAX_GATEWAYS || !all.keys().all(|it| is_plain(it, b"-./")))
+        || report.gateways.iter().any(|all| {
+            all.len() > MAX_GATEWAYS
+                || !all.iter().all(|(path, it)| is_plain(path, b"-./") && it.lacks.len() <= 3)
+        })
         || report.features_off.len() > MAX_FEATURES
         || messages.any(|message| is_too_long(message))
     {

@@ -2,6 +2,7 @@
 //! the tests that need no request use a played one.
 
 mod bad_input;
+mod commands;
 mod crds;
 mod guard;
 mod hosts;

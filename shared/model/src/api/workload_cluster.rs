@@ -63,7 +63,7 @@ pub struct WorkloadClusterSpec {
     /// probed, and stay published.
     #[serde(default = "default_probes")]
     pub probes: bool,
-    /// IP addresses or names that replace those of every Ingress status, for a cluster behind NAT.
+    /// IP addresses or names that replace those of every Ingress and Gateway, for a cluster behind NAT.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(max = 253)))]
     #[x_kube(validation = Rule::new("self.all(a, a.matches('^([0-9A-Za-z][-.0-9A-Za-z]*|[.0-9A-Fa-f]*:[.0-9A-Fa-f]*:[.:0-9A-Fa-f]*)$'))")

@@ -3,74 +3,22 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::{
-    Cache, Needs,
-    objects::{Found, Wanted},
+    Needs,
+    case::{Case, Unattached},
 };
 use crate::{
     annotation::LISTENERS,
-    gateway::{
-        attachment::Attachment,
-        conditions::Verdict,
-        listeners::Listener,
-        own::{self, Holder},
-    },
-    protocol::Grant,
-    route::{Cause, KeyState, Route},
+    gateway::{MAX_GATEWAYS, own::Holder},
+    route::{Cause, Route},
     route_type::RouteType,
     sync::{
-        action::{Action, ActionError, Subject},
-        diff::{Diff, Findings},
+        action::Action,
+        diff::{Diff, Findings, warning},
         observed_route::{Managed, ObservedRoute},
     },
 };
 
 const NO_GATEWAY: &str = "NoGateway";
-const NOT_ACCEPTED: &str = "NotAccepted";
-const NO_LISTENER: &str = "NoListener";
-const MODE_NOT_SUPPORTED: &str = "ModeNotSupported";
-const SHARED_LISTENER: &str = "SharedListener";
-
-/// Why a route is not known to be served.
-struct Unattached {
-    cause: Cause,
-    /// A status is of an older generation, so what was found before still counts.
-    is_silent: bool,
-}
-
-fn unattached(reason: &str, message: String) -> Unattached {
-    Unattached { cause: Cause::new(reason, message), is_silent: false }
-}
-
-/// `failing` words a refusal, and `awaited` is what the controller has yet to do.
-fn require(
-    verdict: Verdict,
-    reason: &str,
-    awaited: &str,
-    failing: impl Fn(&str) -> String,
-) -> Result<(), Unattached> {
-    match verdict {
-        Verdict::Holds => Ok(()),
-        Verdict::Fails(words) => Err(unattached(reason, failing(&words))),
-        Verdict::Unsaid | Verdict::Outdated => {
-            let message = format!(
-                "It is waiting for the Gateway's controller to {awaited}. If that lasts, check that controller."
-            );
-            Err(Unattached { is_silent: verdict == Verdict::Outdated, ..unattached(reason, message) })
-        }
-    }
-}
-
-/// One host of one route, under the Gateway that serves it.
-struct Case<'a> {
-    diff: &'a Diff<'a>,
-    cache: &'a Cache,
-    observed: &'a ObservedRoute,
-    attachment: &'a Attachment,
-    managed: &'a Managed,
-    /// The Gateway's `namespace/name`.
-    path: &'a str,
-    gateway: &'a Found,
-}
 
 impl Diff<'_> {
     /// Gives `route` its Gateway's addresses, and says why it is not served. Returns whether it may be adopted now: one
@@ -95,7 +43,7 @@ impl Diff<'_> {
             let message = match cache.get(Holder::Gateway, path) {
                 None => format!("The Gateway {path} does not exist. Create it, or correct parentRefs."),
                 Some(_) => format!(
-                    "The Gateway {path} has not opted in. Ask its owner to set the annotation {LISTENERS}."
+                    "The Gateway {path} has not opted in, or is not among the first {MAX_GATEWAYS} that have. Ask its owner to set the annotation {LISTENERS}."
                 ),
             };
             route.unattached = Some(Cause::new(NO_GATEWAY, message));
@@ -112,6 +60,15 @@ impl Diff<'_> {
                 (outcome, !is_moving || cache.get(holder, &object.1).is_some())
             }
         };
+        for name in verified.iter().filter(|name| outcome.is_ok() && case.lacks_listener_for(name, *mode)) {
+            let message = format!(
+                "{name} is a verified custom host of {}, but the route is on no listener of the Gateway {path} for it; ask \
+                 that Gateway's owner",
+                case.host()
+            );
+            findings.actions.push(warning(observed, "CustomHostNotServed", message));
+            route.missing_rules.extend((!route.missing_rules.contains(name)).then(|| name.clone()));
+        }
         if let Err(Unattached { cause, is_silent }) = outcome {
             (route.unattached, route.awaits_status) = (Some(cause), is_silent);
         }
@@ -148,214 +105,5 @@ impl Diff<'_> {
             wanted: it.into(),
         });
         findings.actions.extend(writes);
-    }
-}
-
-impl Case<'_> {
-    fn host(&self) -> &str {
-        self.managed.claim.host.as_str()
-    }
-
-    fn object_path(&self) -> String {
-        let name = own::name(&self.diff.assignment.scope.instance, self.host(), self.path);
-        format!("{}/{name}", self.observed.namespace())
-    }
-
-    fn is_on(&self, attachment: &Attachment, namespace: &str, listener: &Listener) -> bool {
-        attachment.is_on(self.path, listener, self.cache.tenant(self.gateway, namespace))
-    }
-
-    fn answer_of(&self, holder: Holder, path: &str) -> Verdict {
-        let controller = self.cache.class_of(self.gateway).map(|class| class.controller.as_str());
-        self.attachment.accepted_by(holder, path, controller)
-    }
-
-    /// Whether the route's own Gateway takes it, by its listeners' rules and then by its controller's word.
-    fn verdict(&self) -> Verdict {
-        let mut listeners = self.gateway.spec.listeners.iter();
-        if listeners.any(|it| self.is_on(self.attachment, self.observed.namespace(), it)) {
-            return self.answer_of(Holder::Gateway, self.path);
-        }
-        Verdict::Fails(
-            "no listener that it names admits its namespace, its kind and one of its hostnames".into(),
-        )
-    }
-
-    fn accepted(&self) -> Result<(), Unattached> {
-        require(self.verdict(), NOT_ACCEPTED, "accept it", |words| {
-            format!(
-                "The Gateway {} refuses it ({words}). Check parentRefs and hostnames, or ask the Gateway's owner about \
-                 allowedRoutes.",
-                self.path
-            )
-        })
-    }
-
-    /// The mode `External`.
-    fn on_own_listener(&self, route: &mut Route) -> Result<(), Unattached> {
-        let (host, path) = (self.host(), self.path);
-        let listeners = self.gateway.spec.listeners.iter().zip(&self.gateway.programmed);
-        let covering =
-            listeners.filter(|(it, _)| it.covers(host) && self.is_on(self.attachment, &route.namespace, it));
-        let Some((listener, programmed)) =
-            covering.max_by_key(|(it, programmed)| (it.has_tls(), *programmed))
-        else {
-            let message = format!(
-                "No listener of the Gateway {path} that it is attached to covers {host}. Name one that does in parentRefs, \
-                 or ask the Gateway's owner for one."
-            );
-            return Err(unattached(NO_LISTENER, message));
-        };
-        if let Some(check) = route.health.as_mut().filter(|check| !listener.has_tls() && check.port == 443) {
-            check.or_port_80 = true;
-        }
-        let is_rival = |other: &&ObservedRoute| {
-            other.matches_any_host
-                && other.wanted.as_ref().is_none_or(|it| it.claim.host != self.managed.claim.host)
-                && other.attachment.as_ref().is_some_and(|it| self.is_on(it, other.namespace(), listener))
-        };
-        let takes_other_names = self.observed.matches_any_host && listener.hostname.as_deref() != Some(host);
-        if takes_other_names && self.diff.cluster.all_routes().any(|other| is_rival(&other)) {
-            let message = format!(
-                "Another route without hostnames is on its listener, and could get its requests. List {host} in hostnames."
-            );
-            return Err(unattached(SHARED_LISTENER, message));
-        }
-        require(programmed.clone(), NO_LISTENER, "program its listener", |words| {
-            format!(
-                "The listener {} of the Gateway {path} is not programmed ({words}). Tell its owner.",
-                listener.name
-            )
-        })
-    }
-
-    /// The modes `ListenerSet` and `Gateway`.
-    fn on_our_listener(
-        &self,
-        object @ (holder, path): &(Holder, String),
-        verified: &[String],
-        route: &Route,
-        needs: &mut Needs,
-    ) -> Result<(), Unattached> {
-        let (accepted, kind) = (self.accepted(), holder.kind());
-        if matches!(self.verdict(), Verdict::Fails(_)) {
-            return accepted;
-        }
-        let tenant = self.cache.tenant(self.gateway, &route.namespace);
-        let model = self.attachment.model(self.path, &self.gateway.spec, tenant).ok_or_else(|| {
-            let message = format!(
-                "No HTTPS listener of the Gateway {} admits it. Ask its owner about allowedRoutes.",
-                self.path
-            );
-            unattached(NOT_ACCEPTED, message)
-        })?;
-        if matches!(self.diff.desired.grants.get(&self.managed.placement), Some(Grant::Refused(_))) {
-            return Err(unattached(NO_LISTENER, "The hub does not give it the host.".into()));
-        }
-        if self.observed.stale {
-            needs.kept.extend(self.attachment.ours.iter().filter(|it| *it != object).cloned());
-        }
-        self.supported(*holder)?;
-        if !self.cache.holder(*holder).is_readable() {
-            needs.kept.insert(object.clone());
-            let message = format!("The hub cannot read this cluster's {kind}s. Tell the hub's operator.");
-            return Err(Unattached { is_silent: true, ..unattached(NO_LISTENER, message) });
-        }
-        let found = self.cache.get(*holder, path).filter(|found| found.is_ours);
-        // One that exists outlasts a lost key and a controller's silence.
-        if found.is_some() || (accepted.is_ok() && route.key == KeyState::Copied) {
-            self.want(object, &model, verified, needs);
-        }
-        accepted?;
-
-        let name = own::listener_name(&model, self.host());
-        let programmed = found.and_then(|found| {
-            found.spec.listeners.iter().zip(&found.programmed).find(|(listener, _)| listener.name == name)
-        });
-        let (Some(found), Some((_, programmed))) = (found, programmed) else {
-            let message = match self.diff.errors.get(&Subject::Listeners(*holder, path.clone())) {
-                Some(ActionError::Refused(cause)) => format!("The {kind} {path} cannot be written: {cause}."),
-                Some(ActionError::Foreign) => {
-                    format!("The {kind} {path} is not fleetgate's. Delete or rename it.")
-                }
-                _ => format!("It is waiting for its {kind} to be made."),
-            };
-            return Err(unattached(NO_LISTENER, message));
-        };
-        require(programmed.clone(), NO_LISTENER, &format!("program the {kind} {path}"), |words| {
-            let remedy = match holder {
-                Holder::Gateway => "has an HTTPS listener on the controller's own TLS port",
-                Holder::ListenerSet => "admits this namespace in allowedListeners",
-            };
-            format!(
-                "The {kind} {path} is not programmed ({words}). Check that the Gateway {} {remedy}.",
-                self.path
-            )
-        })?;
-        let is_merged = found.addresses.iter().any(|address| self.gateway.addresses.contains(address));
-        if *holder == Holder::Gateway
-            && !is_merged
-            && !found.addresses.is_empty()
-            && !route.addresses.is_empty()
-        {
-            return Err(
-                self.unsupported("its controller gives each Gateway an address of its own", "ListenerSet")
-            );
-        }
-        // Until it is adopted the route has no such parent, which `live` says.
-        let answer = if route.live { self.answer_of(*holder, path) } else { Verdict::Holds };
-        require(answer, NOT_ACCEPTED, &format!("accept it for the {kind} {path}"), |words| {
-            format!("The {kind} {path} refuses it ({words}). Check for another route with this host.")
-        })
-    }
-
-    fn supported(&self, holder: Holder) -> Result<(), Unattached> {
-        match holder {
-            Holder::ListenerSet if self.cache.holder(holder).is_absent => {
-                Err(self.unsupported("the cluster has no CRD for ListenerSets", "Gateway"))
-            }
-            Holder::ListenerSet
-                if self.cache.class_of(self.gateway).is_some_and(|it| it.lacks_listener_sets) =>
-            {
-                Err(self.unsupported("its GatewayClass does not list the feature ListenerSet", "Gateway"))
-            }
-            Holder::Gateway if self.gateway.spec.checks_client_certificates() => Err(self.unsupported(
-                "it checks client certificates, which a second Gateway would not",
-                "ListenerSet",
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    fn unsupported(&self, cause: &str, other: &str) -> Unattached {
-        let message = format!(
-            "The mode of the Gateway {} cannot work, since {cause}. Ask its owner to set {LISTENERS} to {other} or External.",
-            self.path
-        );
-        unattached(MODE_NOT_SUPPORTED, message)
-    }
-
-    fn want(&self, object: &(Holder, String), model: &Listener, verified: &[String], needs: &mut Needs) {
-        let new = || Wanted { spec: own::spec(object.0, self.path, &self.gateway.spec), owners: Vec::new() };
-        let Wanted { spec, owners } = needs.wanted.entry(object.clone()).or_insert_with(new);
-        let (kind, key) = (self.observed.kind, self.diff.cluster.keys.get(&self.managed.placement));
-        // A name that the Gateway has a listener for is served there, and a second one would conflict.
-        let is_free = |name: &String| {
-            let mut listeners = self.gateway.spec.listeners.iter();
-            !listeners.any(|it| it.port == model.port && it.hostname.as_ref() == Some(name))
-        };
-        let custom = verified.iter().filter(|name| {
-            self.attachment.covers(name) && key.is_some_and(|key| key.covers(name)) && is_free(name)
-        });
-        for hostname in std::iter::once(self.host()).chain(custom.map(String::as_str)) {
-            own::add_listener(spec, model, hostname, self.host(), kind);
-        }
-        owners.push(OwnerReference {
-            api_version: kind.resource().api_version,
-            kind: kind.to_string(),
-            name: self.observed.name().into(),
-            uid: self.observed.seen.uid.clone().unwrap_or_default(),
-            ..OwnerReference::default()
-        });
     }
 }

@@ -1,5 +1,6 @@
 //! What the sync loop knows of a cluster's Gateways and ListenerSets, and the listeners that it keeps for hosts.
 
+mod case;
 mod diff;
 pub(super) mod objects;
 mod shadows;
@@ -20,6 +21,7 @@ use self::objects::{Found, Wanted};
 pub(super) use self::shadows::shadows;
 use super::{
     cluster::Cluster,
+    observed_route::ObservedRoute,
     optional_kind::{self, Cached, Obstacle, Seen, Served},
 };
 use crate::{
@@ -66,6 +68,33 @@ pub(super) struct Needs {
     wanted: HashMap<(Holder, String), Wanted>,
     /// These stay as they are, unless they are wanted too.
     kept: HashSet<(Holder, String)>,
+}
+
+/// What many routes would otherwise each search the whole cluster for.
+pub(super) struct Surveyed<'a> {
+    /// The routes of Gateway API that have no hostnames, or a wildcard.
+    catch_alls: Vec<&'a ObservedRoute>,
+    /// The classes whose controller has given one of our Gateways an address that no other Gateway has.
+    unmerged: HashSet<&'a Option<String>>,
+}
+
+impl<'a> Surveyed<'a> {
+    pub(super) fn of(cluster: &'a Cluster) -> Self {
+        let is_catch_all = |it: &&ObservedRoute| {
+            it.attachment.is_some()
+                && (it.matches_any_host || it.rule_hosts.iter().any(|name| name.starts_with('*')))
+        };
+        let gateways = || cluster.gateways.holder(Holder::Gateway).table.values();
+        let others: HashSet<&String> =
+            gateways().filter(|it| !it.is_ours).flat_map(|it| &it.addresses).collect();
+        let is_apart =
+            |addresses: &[String]| !addresses.is_empty() && !addresses.iter().any(|it| others.contains(it));
+        let apart = gateways().filter(|it| it.is_ours && !others.is_empty() && is_apart(&it.addresses));
+        Self {
+            catch_alls: cluster.all_routes().filter(is_catch_all).collect(),
+            unmerged: apart.map(|it| &it.spec.gateway_class_name).collect(),
+        }
+    }
 }
 
 impl Class {
@@ -139,13 +168,16 @@ impl Cache {
     pub(super) fn opted_in(&self, scope: &Scope, is_named: impl Fn(&str) -> bool) -> Gateways {
         let table = &self.holder(Holder::Gateway).table;
         let mut found = Vec::from_iter(table.iter().filter_map(|(path, found)| {
-            let opt_in = found.opt_in?.or_else(|| scope.gateways.get(path).copied())?;
+            let opt_in = found.opt_in.clone()?.or_else(|| scope.gateways.get(path).cloned())?;
             let is_tenants = !scope.is_platform(found.seen.namespace.as_deref().unwrap_or_default());
-            Some(((is_tenants, &found.created), (path.to_owned(), opt_in)))
+            Some((
+                (is_tenants, !scope.gateways.contains_key(path), &found.created),
+                (path.to_owned(), opt_in),
+            ))
         }));
         found.sort_by_key(|(rank, _)| *rank);
         let gone = scope.gateways.iter().filter(|(path, _)| table.get(path).is_none() && is_named(path));
-        let gone = gone.map(|(path, opt_in)| (path.clone(), *opt_in));
+        let gone = gone.map(|(path, opt_in)| (path.clone(), opt_in.clone()));
         found.into_iter().map(|(_, entry)| entry).chain(gone).take(MAX_GATEWAYS).collect()
     }
 
@@ -181,7 +213,10 @@ pub(super) fn compare(cluster: &Cluster, scope: &Scope) -> (Option<Gateways>, BT
         unread.iter().any(|kind| kind.is_of_gateway_api())
             || attachments.any(|it| it.gateways().any(|named| named == path))
     };
-    let gateways = cache.holder(Holder::Gateway).is_readable().then(|| cache.opted_in(scope, is_named));
+    let mut gateways = cache.holder(Holder::Gateway).is_readable().then(|| cache.opted_in(scope, is_named));
+    let lacks =
+        RouteType::ALL.into_iter().filter(|it| it.is_of_gateway_api() && cluster.routes(*it).is_absent);
+    gateways.iter_mut().flat_map(Gateways::values_mut).for_each(|it| it.lacks = lacks.clone().collect());
     let has_surroundings = cache.holder(Holder::Gateway).table.values().next().is_none()
         || (cache.classes.is_settled() && cache.namespaces.table.is_listed());
     // Routes are read by the hub's list of Gateways. If that is not the cluster's, as after the cluster was registered

@@ -109,13 +109,15 @@ fn obstacle(route: &Route, host: &Host, desired: &Desired) -> Option<Cause> {
         (_, Some(problem)) => {
             Cause::new(TLS_NOT_SERVED, format!("Its certificate is not served: {problem}."))
         }
-        _ if route.addresses.is_empty() && !desired.has_fixed_addresses => Cause::new(
-            "NoAddress",
-            format!(
-                "It is waiting for the {} controller to put an address into the status. Check the class.",
-                if kind.is_of_gateway_api() { "Gateway" } else { kind.as_str() }
-            ),
-        ),
+        _ if route.addresses.is_empty() && (!desired.has_fixed_addresses || kind == RouteType::Service) => {
+            Cause::new(
+                "NoAddress",
+                format!(
+                    "It is waiting for the {} controller to put an address into the status. Check the class.",
+                    if kind.is_of_gateway_api() { "Gateway" } else { kind.as_str() }
+                ),
+            )
+        }
         _ => Cause::new(
             "NoEndpoints",
             format!(
