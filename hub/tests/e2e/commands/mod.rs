@@ -18,10 +18,10 @@ use tokio::{io::AsyncWriteExt, process::Command};
 use crate::fixture::*;
 
 #[derive(Debug)]
-struct Ran {
+pub(crate) struct Ran {
     code: Option<i32>,
-    stdout: String,
-    stderr: String,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
 }
 
 impl Ran {
@@ -33,7 +33,7 @@ impl Ran {
     }
 
     #[track_caller]
-    fn json(&self) -> Value {
+    pub(crate) fn json(&self) -> Value {
         serde_json::from_str(self.text()).unwrap()
     }
 
@@ -63,17 +63,17 @@ async fn finish(command: &mut Command, input: &str) -> Ran {
 }
 
 /// With no kubeconfig but one that `args` names.
-async fn offline(args: &[&str], input: &str) -> Ran {
+pub(crate) async fn offline(args: &[&str], input: &str) -> Ran {
     finish(Command::new(binary()).env_clear().env("HOME", env!("CARGO_TARGET_TMPDIR")).args(args), input)
         .await
 }
 
 /// Against the site's hub.
-async fn fleetgate(site: &Site, args: &[&str]) -> Ran {
+pub(crate) async fn fleetgate(site: &Site, args: &[&str]) -> Ran {
     offline(&[args, &["--kubeconfig", admin(site.control), "-n", &site.namespace]].concat(), "").await
 }
 
-fn admin(cluster: &Cluster) -> &str {
+pub(crate) fn admin(cluster: &Cluster) -> &str {
     text(cluster.kubeconfig_file())
 }
 
