@@ -38,7 +38,10 @@ fn among_a_users_entries_only_the_host_with_something_added_is_taken_for_ours() 
 
     let mut custom = suffixed;
     custom["metadata"]["annotations"]["fleetgate.dev/custom-hosts"] = format!("{HOST}.corp").into();
-    for users in [custom, with_entry(stored.clone(), "a.example", HOST), with_entry(stored, HOST, "own")] {
+    let beside_ours = json!([custom["spec"]["tls"][0], stored["spec"]["tls"][0]]);
+    assert_eq!(admitted(&everywhere(), &custom).unwrap()["spec"]["tls"], beside_ours);
+    assert_eq!(parse(&custom).tls_problem(HOST), None);
+    for users in [with_entry(stored.clone(), "a.example", HOST), with_entry(stored, HOST, "own")] {
         assert_eq!(admitted(&everywhere(), &users).unwrap()["spec"], users["spec"]);
         assert_eq!(parse(&users).tls_problem(HOST), None);
     }
