@@ -3,6 +3,7 @@
 mod altered;
 mod companion;
 pub(crate) mod controller;
+mod key_entries;
 pub mod mutation;
 
 use std::collections::BTreeSet;
@@ -112,6 +113,10 @@ impl RouteKind for Ingress {
 
     fn tls_problem(&self, host: &str) -> Option<String> {
         altered::tls_problem(self, host)
+    }
+
+    fn key_conflict(&self, host: &str) -> Option<String> {
+        key_entries::shim_conflict(self, host)
     }
 
     fn paths_of(&self, host: &str) -> Vec<String> {

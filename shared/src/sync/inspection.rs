@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::networking::v1::IngressClass;
-use kube::{Api, Client, api::ListParams};
+use kube::{Api, Client, ResourceExt, api::ListParams};
 
 use super::{
     gateways::{self, Cache},
@@ -67,11 +67,15 @@ pub async fn inspect(
     let (classes, gateways) = tokio::try_join!(classes(client), Cache::read(client))?;
     // An empty hub id will do. It is used only to recognise our own objects, and those are in their hosts' namespaces.
     let assignment = Assignment { hub: HubId(String::new()), scope: scope.clone(), hub_marker: None };
-    let (mut stored, mut foreseen) = (Vec::new(), Vec::new());
+    let (mut stored, mut foreseen, mut obstacles) = (Vec::new(), Vec::new(), Vec::new());
     for kind in RouteType::ALL {
         with_kind!(kind, K => for route in route_kind::list::<K>(client, kind).await? {
             stored.extend(ObservedRoute::of(&assignment, &route));
-            if let Ok(Mutation { route, claim: Some(_), .. }) = route.mutate(scope) {
+            if let Ok(Mutation { route, claim: Some(claim), .. }) = route.mutate(scope) {
+                if let Some(message) = route.key_conflict(claim.host.as_str()).filter(|_| claim.certificate) {
+                    let route = format!("{}/{}", route.namespace().unwrap_or_default(), route.name_any());
+                    obstacles.push(Obstacle { kind, route, host: claim.host, message, is_blocking: false });
+                }
                 foreseen.extend(ObservedRoute::of(&assignment, &route));
             }
         });
@@ -80,7 +84,6 @@ pub async fn inspect(
     let hosts =
         Vec::from_iter(foreseen.iter().filter_map(|observed| Some((&**observed, observed.wanted.as_ref()?))));
 
-    let mut obstacles = Vec::new();
     for (observed, managed) in &hosts {
         let host = managed.claim.host.as_str();
         let foreign = rules.foreign(observed.namespace(), host, verified.get(host).into_iter().flatten());
