@@ -3052,8 +3052,8 @@ spec:
             properties:
               addresses:
                 description: >-
-                  IP addresses or names that replace those of every Ingress status, for a cluster
-                  behind NAT.
+                  IP addresses or names that replace those of every Ingress and Gateway, for a
+                  cluster behind NAT.
                 items:
                   maxLength: 253
                   type: string
@@ -3260,6 +3260,20 @@ spec:
               gateways:
                 additionalProperties:
                   properties:
+                    lacks:
+                      description: >-
+                        The kinds of routes that the cluster does not serve as v1. One of an older
+                        version gets no host.
+                      items:
+                        enum:
+                        - Ingress
+                        - HTTPRoute
+                        - GRPCRoute
+                        - TLSRoute
+                        - Service
+                        type: string
+                      maxItems: 3
+                      type: array
                     listeners:
                       description: "Where the listener for a host is: in a ListenerSet or a Gateway that fleetgate makes, or in the Gateway itself."
                       enum:
