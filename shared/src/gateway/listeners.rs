@@ -114,7 +114,11 @@ pub fn mode(gateway: &Listeners) -> Option<Result<Mode, UnknownMode>> {
 
 pub fn opt_in(gateway: &Listeners) -> Option<Result<OptIn, UnknownMode>> {
     let passes_tls_through = gateway.spec.listeners.iter().any(Listener::passes_tls_through);
-    Some(mode(gateway)?.map(|mode| OptIn { class: gateway.spec.gateway_class_name.clone(), passes_tls_through, ..mode.into() }))
+    Some(mode(gateway)?.map(|mode| OptIn {
+        class: gateway.spec.gateway_class_name.clone(),
+        passes_tls_through,
+        ..mode.into()
+    }))
 }
 
 /// The IP addresses and names in the status, sorted.

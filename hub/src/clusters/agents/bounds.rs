@@ -106,7 +106,11 @@ fn check_report(zone: &Zone, report: &Report) -> Result<(), BadReport> {
         || report.cloud_classes.iter().any(|classes| classes.len() > MAX_CLOUD_CLASSES)
         || report.gateways.iter().any(|all| {
             all.len() > MAX_GATEWAYS
-                || !all.iter().all(|(path, it)| is_plain(path, b"-./") && it.lacks.len() <= 3 && !it.class.iter().any(|class| class.len() > MAX_NAME))
+                || !all.iter().all(|(path, it)| {
+                    is_plain(path, b"-./")
+                        && it.lacks.len() <= 3
+                        && !it.class.iter().any(|class| class.len() > MAX_NAME)
+                })
         })
         || report.features_off.len() > MAX_FEATURES
         || messages.any(|message| is_too_long(message))

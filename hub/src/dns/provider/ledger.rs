@@ -29,8 +29,6 @@ const PATIENCE: Duration = Duration::from_secs(600);
 const NONE_SERVED: &str = "The provider took the ACME challenge's TXT record, but a name server of the zone does not \
     serve it. Check that the secondaries follow the primary. With external-dns, use 0.22 or later, with TXT among its \
     --managed-record-types.";
-const SOME_SERVED: &str = "The provider serves only some values of the ACME challenge's TXT record. Azure DNS keeps just \
-    one through external-dns, and each custom host needs another. Use another provider or issuer for this host.";
 
 #[derive(Default)]
 pub(super) struct Ledger(BTreeMap<Host, Entry>);
@@ -282,10 +280,9 @@ impl Entry {
                 message: format!("{}.", failure.message),
             },
             Stage::Conflict(cause) => Publication::Failed { reason: CONFLICT, message: cause.clone() },
-            Stage::Spreading { since, .. } if now - *since > PATIENCE => Publication::Failed {
-                reason: "ChallengeNotServed",
-                message: if self.served.is_empty() { NONE_SERVED } else { SOME_SERVED }.into(),
-            },
+            Stage::Spreading { since, .. } if now - *since > PATIENCE && self.served.is_empty() => {
+                Publication::Failed { reason: "ChallengeNotServed", message: NONE_SERVED.into() }
+            }
             Stage::Spreading { .. } | Stage::Published => match self.obstacle.clone() {
                 Some(message) if self.served.is_empty() => Publication::Failed { reason: CONFLICT, message },
                 Some(conflict) => Publication::OnlyChallenges { challenges: self.served.clone(), conflict },

@@ -7,8 +7,8 @@ use std::{
 
 use fleetgate_shared::{
     api::{
-        Certificate, DNSRecord, DnsProviderSpec, Finding, FleetWebhook, NameServer, RouteSlice, SamenessPolicy,
-        WorkloadCluster,
+        Certificate, DNSRecord, DnsProviderSpec, Finding, FleetWebhook, NameServer, RouteSlice,
+        SamenessPolicy, WorkloadCluster,
     },
     host_naming::{Host, Zone},
     kubernetes::table::Table,

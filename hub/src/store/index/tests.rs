@@ -1,3 +1,4 @@
+use fleetgate_shared::host_naming::Zone;
 use fleetgate_shared::{kubernetes::table::Change, route::Route, sameness::Sameness, scope::Coverage};
 use k8s_openapi::api::core::v1::Secret;
 use plan::{Request, issuer::Choice};
@@ -84,7 +85,9 @@ fn policy(version: usize, namespaces: &str, region: &str, outside: &str) -> Same
 
 fn plans(index: &Index) -> [Arc<Plan>; 3] {
     NAMESPACES.map(|namespace| {
-        index.plan(index.zone().derived_host(Default::default(), namespace, "echo").as_str()).unwrap()
+        index
+            .plan(index.zones().default.domain.derived_host(Default::default(), namespace, "echo").as_str())
+            .unwrap()
     })
 }
 

@@ -46,8 +46,8 @@ pub(super) struct Acme {
     /// Rate limit: the earliest time of the next call for each host. A host is reconciled on every change, which is too
     /// often to call the server.
     next_call: DashMap<Host, Timestamp>,
-    /// Since when each host's challenges are being served.
-    served_since: DashMap<Host, Timestamp>,
+    /// Those of each host's challenges that are being served, and since when.
+    served: DashMap<Host, (Vec<String>, Timestamp)>,
 }
 
 impl Acme {
@@ -64,7 +64,7 @@ impl Acme {
             usage,
             questions: DashMap::new(),
             next_call: DashMap::new(),
-            served_since: DashMap::new(),
+            served: DashMap::new(),
         })
     }
 
@@ -142,7 +142,7 @@ impl Acme {
     }
 
     /// When the server may next be called, or `None` for now. The server validates a challenge only once, so this waits
-    /// until every name server serves it.
+    /// until every name server serves it. It does not wait for all of an order's, since Azure DNS holds one at a time.
     fn held_until(&self, need: &Need<'_>, order: &AcmeOrder) -> Option<Timestamp> {
         let mut name_servers = self.writer.gate.index().name_servers();
         // One that has stopped calling may be gone, and must not hold every order up.
@@ -156,14 +156,16 @@ impl Acme {
                     && name_servers.iter().all(|server| server.serves_challenge(value))
             }
         };
-        let visible = if order.challenges.is_empty() {
-            self.served_since.remove(need.host);
-            need.now
-        } else if order.challenges.iter().all(is_served) {
-            let since = *self.served_since.entry(need.host.clone()).or_insert(need.now);
-            after(since, plan::provider::propagation(&need.known.zone.provider))
+        let served = Vec::from_iter(order.challenges.iter().filter(|value| is_served(value)).cloned());
+        let visible = if served.is_empty() {
+            self.served.remove(need.host);
+            if order.challenges.is_empty() { need.now } else { after(need.now, POLL) }
         } else {
-            after(need.now, POLL)
+            let mut known = self.served.entry(need.host.clone()).or_insert((served.clone(), need.now));
+            if known.0 != served {
+                *known = (served, need.now);
+            }
+            after(known.1, plan::provider::propagation(&need.known.zone.provider))
         };
         let allowed = self.next_call.get(need.host).map_or(need.now, |next| *next);
         Some(visible.max(allowed)).filter(|later| *later > need.now)
@@ -176,7 +178,7 @@ impl Acme {
 
     async fn forget_order(&self, host: &Host) -> kube::Result<()> {
         self.next_call.remove(host);
-        self.served_since.remove(host);
+        self.served.remove(host);
         let Writer { hub_cluster, hub, .. } = &self.writer;
         match hub_cluster.api::<Secret>().get_metadata_opt(&order::key_name(host)).await? {
             Some(key) if hub.owns(&key.metadata) => {

@@ -70,7 +70,10 @@ impl Acme {
         state.url = Some(order.url().into());
 
         match order.state().status {
-            OrderStatus::Pending => present(&mut order, state).await,
+            OrderStatus::Pending => {
+                let served = self.served.get(need.host).map(|served| served.0.clone()).unwrap_or_default();
+                present(&mut order, state, &served).await
+            }
             OrderStatus::Ready => self.finalize(need, &mut order, state).await,
             OrderStatus::Processing => Ok(Step::Wait),
             OrderStatus::Valid => self.collect(need, &mut order, state).await,
@@ -178,8 +181,8 @@ impl Acme {
 /// Takes two calls. The first puts the challenges in the status, so that DNS serves them. The second, made once they
 /// are served, asks the server to validate. Let's Encrypt shows a challenge as pending while it validates, and starts
 /// another validation for each request, so only `posted` can tell that it has been asked.
-async fn present(order: &mut Order, state: &mut AcmeOrder) -> anyhow::Result<Step> {
-    let mut authorizations = order.authorizations();
+async fn present(order: &mut Order, state: &mut AcmeOrder, served: &[String]) -> anyhow::Result<Step> {
+    let (mut authorizations, mut pending) = (order.authorizations(), Vec::new());
     while let Some(authorization) = authorizations.next().await {
         let mut authorization = authorization?;
         if authorization.status != AuthorizationStatus::Pending {
@@ -189,9 +192,13 @@ async fn present(order: &mut Order, state: &mut AcmeOrder) -> anyhow::Result<Ste
             return Ok(refused(state, "it offers no DNS-01 challenge"));
         };
         let value = challenge.key_authorization().dns_value();
+        pending.push(value.clone());
         if !state.challenges.contains(&value) {
             state.challenges.push(value);
-        } else if challenge.status == ChallengeStatus::Pending && !state.posted.contains(&value) {
+        } else if challenge.status == ChallengeStatus::Pending
+            && !state.posted.contains(&value)
+            && served.contains(&value)
+        {
             match challenge.set_ready().await {
                 // The answer to an earlier request was lost.
                 Err(Error::Api(problem)) if is_repeat(&problem) => {}
@@ -199,6 +206,10 @@ async fn present(order: &mut Order, state: &mut AcmeOrder) -> anyhow::Result<Ste
             }
             state.posted.push(value);
         }
+    }
+    // A value that has been validated makes room for one that the provider does not serve beside it.
+    if pending.iter().any(|value| !served.contains(value)) {
+        state.challenges.retain(|value| pending.contains(value));
     }
     Ok(Step::Wait)
 }
