@@ -250,6 +250,10 @@ spec:
               gateways:
                 additionalProperties:
                   properties:
+                    class:
+                      description: The name of its GatewayClass.
+                      nullable: true
+                      type: string
                     lacks:
                       description: >-
                         The kinds of routes that the cluster does not serve as v1. One of an older

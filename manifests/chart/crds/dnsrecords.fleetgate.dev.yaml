@@ -191,6 +191,9 @@ spec:
                   - until
                   type: object
                 type: array
+              given:
+                description: "In a shared zone: the hub has found the name free, and has given it to its owner."
+                type: boolean
               lastResorts:
                 description: |-
                   Clusters that were serving the host when a ForeignRule or TlsNotServed problem was found. They keep
@@ -302,7 +305,7 @@ spec:
                     reason:
                       description: |-
                         One of Policy, ForeignRule, KeyWithheld, KeyPending, KeyNotCopied, NotAdopted, TlsNotServed, SplitHost, NoAddress,
-                        Drained, Standby, NoWeight, Unhealthy, NeverAnswered or NoEndpoints.
+                        NameNotGiven, Drained, Standby, NoWeight, Unhealthy, NeverAnswered or NoEndpoints.
                       type: string
                   required:
                   - cluster

@@ -52,8 +52,8 @@ spec:
                       type: boolean
                     chosen:
                       description: >-
-                        The DNS label that the route chose for its host. If absent, the host is derived
-                        from the namespace and name.
+                        The label in the default zone, or the full name, that the route chose. If
+                        absent, the host is derived from the namespace and name.
                       nullable: true
                       type: string
                     customHosts:
@@ -265,6 +265,10 @@ spec:
                       - message
                       - reason
                       type: object
+                    zone:
+                      description: The zone of a derived host, unless it is the default one.
+                      nullable: true
+                      type: string
                   required:
                   - key
                   - live

@@ -442,6 +442,9 @@ spec:
                   - until
                   type: object
                 type: array
+              given:
+                description: "In a shared zone: the hub has found the name free, and has given it to its owner."
+                type: boolean
               lastResorts:
                 description: |-
                   Clusters that were serving the host when a ForeignRule or TlsNotServed problem was found. They keep
@@ -553,7 +556,7 @@ spec:
                     reason:
                       description: |-
                         One of Policy, ForeignRule, KeyWithheld, KeyPending, KeyNotCopied, NotAdopted, TlsNotServed, SplitHost, NoAddress,
-                        Drained, Standby, NoWeight, Unhealthy, NeverAnswered or NoEndpoints.
+                        NameNotGiven, Drained, Standby, NoWeight, Unhealthy, NeverAnswered or NoEndpoints.
                       type: string
                   required:
                   - cluster
@@ -2428,6 +2431,228 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: managedzones.fleetgate.dev
+spec:
+  group: fleetgate.dev
+  names:
+    categories:
+    - fleetgate
+    kind: ManagedZone
+    plural: managedzones
+    singular: managedzone
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.domain
+      name: Domain
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Delegated')].status
+      name: Delegated
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A further zone of the hub, beside that of --zone.
+        properties:
+          spec:
+            properties:
+              classes:
+                description: The Ingress or Gateway classes whose new derived hosts go here.
+                items:
+                  maxLength: 253
+                  type: string
+                maxItems: 20
+                type: array
+              dnsProvider:
+                default: {}
+                description: >-
+                  At most one provider is set. With none, only fleetgate's own name servers
+                  answer for the zone.
+                properties:
+                  externalDns:
+                    description: DNSEndpoints in the hub's namespace.
+                    nullable: true
+                    properties:
+                      weights:
+                        default: none
+                        description: aws if external-dns writes to Route 53, which takes weights. Otherwise none.
+                        enum:
+                        - none
+                        - aws
+                        type: string
+                    type: object
+                  rfc2136:
+                    description: Dynamic updates, signed with TSIG.
+                    nullable: true
+                    properties:
+                      server:
+                        description: The primary name server, as IP:PORT.
+                        maxLength: 64
+                        type: string
+                    required:
+                    - server
+                    type: object
+                  route53:
+                    description: Amazon Route 53.
+                    nullable: true
+                    properties:
+                      healthChecks:
+                        default: false
+                        description: Gives records Route 53's own health checks. AWS charges for each.
+                        type: boolean
+                      zoneId:
+                        description: >-
+                          The hosted zone. By default, the one that is named as the zone, or as its
+                          closest parent.
+                        maxLength: 64
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    type: object
+                  secretName:
+                    description: |-
+                      A Secret in the hub's namespace. rfc2136 needs one, with the entry tsig.key. route53 takes one with access-key-id
+                      and secret-access-key, and otherwise uses the hub's own AWS identity.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  webhook:
+                    description: A server that speaks external-dns's provider protocol.
+                    nullable: true
+                    properties:
+                      url:
+                        description: The provider's URL, such as http://localhost:8888.
+                        maxLength: 2048
+                        type: string
+                    required:
+                    - url
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set only one of rfc2136, route53, externalDns and webhook
+                  rule: "[has(self.rfc2136), has(self.route53), has(self.externalDns), has(self.webhook)].filter(x, x).size() <= 1"
+              domain:
+                description: Such as example.org. For another domain, make another ManagedZone.
+                maxLength: 253
+                type: string
+              issuer:
+                description: As --issuer takes it. By default builtin.
+                maxLength: 600
+                nullable: true
+                type: string
+              namespaces:
+                description: "The namespaces that may get hosts here: names, or globs with * and ?. By default all may. A shared zone needs it."
+                items:
+                  maxLength: 63
+                  type: string
+                maxItems: 100
+                type: array
+              shared:
+                description: >-
+                  Others have names here too. The hub guards and writes only those that it has
+                  given out.
+                type: boolean
+              ttl:
+                description: >-
+                  How long resolvers may keep an answer, such as 60s. By default the hub's
+                  --dns-ttl.
+                maxLength: 20
+                nullable: true
+                type: string
+              wildcard:
+                description: >-
+                  One certificate for all hosts directly under the domain. Whoever has the key of
+                  one can then pose as any.
+                type: boolean
+            required:
+            - domain
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: |-
+                  Ready is true when this spec is in force and its provider works. Delegated says whether DNS leads to the zone's
+                  servers. Others appear only when they apply.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                default: 0
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: ManagedZone
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
+---
+# Generated by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: nameservers.fleetgate.dev
 spec:
   group: fleetgate.dev
@@ -2587,8 +2812,8 @@ spec:
                       type: boolean
                     chosen:
                       description: >-
-                        The DNS label that the route chose for its host. If absent, the host is derived
-                        from the namespace and name.
+                        The label in the default zone, or the full name, that the route chose. If
+                        absent, the host is derived from the namespace and name.
                       nullable: true
                       type: string
                     customHosts:
@@ -2800,6 +3025,10 @@ spec:
                       - message
                       - reason
                       type: object
+                    zone:
+                      description: The zone of a derived host, unless it is the default one.
+                      nullable: true
+                      type: string
                   required:
                   - key
                   - live
@@ -3260,6 +3489,10 @@ spec:
               gateways:
                 additionalProperties:
                   properties:
+                    class:
+                      description: The name of its GatewayClass.
+                      nullable: true
+                      type: string
                     lacks:
                       description: >-
                         The kinds of routes that the cluster does not serve as v1. One of an older
@@ -3401,10 +3634,10 @@ rules:
     resources: [certificates, dnsrecords, routeslices, workloadclusters]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [fleetgate.dev]
-    resources: [fleetwebhooks, nameservers, samenesspolicies]
+    resources: [fleetwebhooks, managedzones, nameservers, samenesspolicies]
     verbs: [list, watch]
   - apiGroups: [fleetgate.dev]
-    resources: [fleetwebhooks/status, nameservers/status, samenesspolicies/status, workloadclusters/status]
+    resources: [fleetwebhooks/status, managedzones/status, nameservers/status, samenesspolicies/status, workloadclusters/status]
     verbs: [update]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -3469,7 +3702,7 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [fleetgate.dev]
-    resources: [certificates, dnsrecords, fleetwebhooks, nameservers, routeslices, samenesspolicies, workloadclusters]
+    resources: [certificates, dnsrecords, fleetwebhooks, managedzones, nameservers, routeslices, samenesspolicies, workloadclusters]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [configmaps]
