@@ -339,7 +339,7 @@ async fn a_publisher_leaves_other_zones_hosts_and_gauges_alone_and_stops_when_dr
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_provider_that_keeps_one_value_of_a_challenge_has_that_one_reported_and_then_the_cause() {
+async fn a_provider_that_keeps_one_value_of_a_challenge_has_that_one_reported_until_it_is_replaced() {
     let stage = Stage::default();
     stage.world.lock().serving = 1;
     stage.plan("shop", 1, &["one", "two"]);
@@ -348,9 +348,7 @@ async fn a_provider_that_keeps_one_value_of_a_challenge_has_that_one_reported_an
     assert_eq!(stage.report("shop"), done(&["one"]));
 
     sleep(Duration::from_secs(600)).await;
-    assert!(
-        matches!(stage.report("shop"), Some(Publication::Failed { message, .. }) if message.contains("Azure"))
-    );
+    assert_eq!(stage.report("shop"), done(&["one"]));
 
     stage.plan("shop", 1, &["two"]);
     sleep(MOMENT).await;
