@@ -78,6 +78,13 @@ async fn hub_knows(site: &Site, cluster: &Cluster, gateway: &str, mode: Option<&
         Ok(stored["status"]["gateways"][format!("{INFRA}/{gateway}")]["listeners"].clone())
     })
     .await;
+    if mode.is_some() {
+        // The webhook learns of that status by a watch, so it can be a moment behind.
+        let trial = changed(http_route("trial"), json!({"parentRefs": [parent(gateway)]}));
+        let (routes, trial) = (cluster.objects(HTTP_ROUTES, INFRA), with(trial, &[("managed", "true")]));
+        let gets_a_host = async || managed_host(&routes.post(&trial, "dryRun=All").await?.success()?);
+        eventually(&format!("the webhook knows {gateway}"), gets_a_host).await;
+    }
 }
 
 /// Gives the route as it was stored.
