@@ -16,8 +16,8 @@ async fn mutate_and_plan_foresee_the_webhook_and_explain_and_doctor_name_what_is
     };
     let unknown = mutate(&[], manifest.to_string()).await;
     assert!(unknown.stderr.contains("--listeners"), "{unknown:?}");
-    assert_eq!(unknown.json()["items"][0], manifest);
-    let rendered = mutate(&["--listeners=listenerset"], manifest.to_string()).await.json()["items"][0].take();
+    assert_eq!(unknown.json(), manifest);
+    let rendered = mutate(&["--listeners=listenerset"], manifest.to_string()).await.json();
     let mut shared = gateway("shared", "ListenerSet");
     (shared["apiVersion"], shared["metadata"]["namespace"]) = (GATEWAYS.api_version.into(), INFRA.into());
     assert_eq!(mutate(&[], format!("{manifest}\n---\n{shared}")).await.json()["items"][0], rendered);
