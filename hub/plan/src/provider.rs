@@ -31,21 +31,44 @@ pub fn propagation(spec: &DnsProviderSpec) -> Duration {
     })
 }
 
-/// Where the records go, in words, without the Secret and the options. `None` if the spec leads nowhere. Two
-/// destinations may still be one place, such as two addresses of a server.
+/// Where the records go, in words, without the options. `None` if the spec leads nowhere. Two destinations may still be
+/// one place, such as two addresses of a server.
 pub fn destination(spec: &DnsProviderSpec) -> Option<String> {
     match spec {
         DnsProviderSpec { rfc2136: Some(it), .. } => {
             Some(format!("the name server {}", it.server.parse::<SocketAddr>().ok()?))
         }
-        DnsProviderSpec { route53: Some(it), .. } => Some(match &it.zone_id {
-            Some(id) => format!("Route 53's hosted zone {}", id.trim_start_matches("/hostedzone/")),
-            None => "Route 53".into(),
+        DnsProviderSpec { route53: Some(it), .. } => Some(match (&it.zone_id, &spec.secret_name) {
+            (Some(id), _) => format!("Route 53's hosted zone {}", id.trim_start_matches("/hostedzone/")),
+            // The hosted zone is found by name, in whichever account the credentials belong to.
+            (None, Some(secret)) => format!("Route 53 in the account of the Secret {secret}"),
+            (None, None) => "Route 53".into(),
         }),
         DnsProviderSpec { external_dns: Some(_), .. } => Some("external-dns".into()),
         DnsProviderSpec { webhook: Some(it), .. } => {
             Some(format!("the webhook provider {}", it.url.trim().trim_end_matches('/')))
         }
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use model::api::Route53Spec;
+
+    use super::*;
+
+    #[test]
+    fn another_secret_is_another_destination_unless_the_hosted_zone_is_named() {
+        let of = |zone_id: Option<&str>, secret: Option<&str>| {
+            destination(&DnsProviderSpec {
+                route53: Some(Route53Spec { zone_id: zone_id.map(Into::into), health_checks: false }),
+                secret_name: secret.map(Into::into),
+                ..DnsProviderSpec::default()
+            })
+        };
+        assert_ne!(of(None, Some("one")), of(None, Some("two")));
+        assert_ne!(of(None, Some("one")), of(None, None));
+        assert_eq!(of(Some("Z1"), Some("one")), of(Some("/hostedzone/Z1"), Some("two")));
     }
 }

@@ -36,13 +36,23 @@ pub fn follow(
     if let Some(same) = stored.filter(|it| it.window_start == window_start && it.window_end == window_end) {
         return Some(RenewalInfo { explanation, ..same.clone() });
     }
-    let (life, width) = (leaf.life().unsigned_abs(), window.end.duration_since(window.start).unsigned_abs());
-    let chosen = after(window.start, width.mul_f64(f64::from(leaf.jitter) / 256.0));
-    // A server that finds every new certificate due at once must not be sent orders in a loop.
-    let earliest = if stored.is_none() { after(now, LONGEST_HOLD.min(life / 30)) } else { chosen };
+    let (life, chosen) = (leaf.life().unsigned_abs(), choose(leaf, &window_start, &window_end));
+    // A server that finds every new certificate due at once must not be sent orders in a loop, even if its window moves
+    // with the clock. A hold that has begun stays, since a certificate may be backdated by more than its length.
+    let hold = LONGEST_HOLD.min(life / 30);
+    let earliest = match stored {
+        None => after(now, hold),
+        Some(held) if held.renew_at.0 > choose(leaf, &held.window_start, &held.window_end) => held.renew_at.0,
+        Some(_) => after(leaf.not_after.checked_sub(life).ok()?, hold),
+    };
     let latest = leaf.not_after.checked_sub(life.mul_f64(LEAST_LEFT)).ok()?;
     let renew_at = whole(chosen.max(earliest).min(latest));
     Some(RenewalInfo { serial: leaf.serial.clone(), window_start, window_end, renew_at, explanation })
+}
+
+fn choose(leaf: &Leaf, start: &Time, end: &Time) -> Timestamp {
+    let width = end.0.duration_since(start.0).unsigned_abs();
+    after(start.0, width.mul_f64(f64::from(leaf.jitter) / 256.0))
 }
 
 /// How long to wait before the next question, if the server has `asked` for that long.
@@ -102,5 +112,18 @@ mod tests {
     fn the_server_sets_the_pause_between_a_minute_and_a_day() {
         let pause = |seconds| pause(&leaf("01", 0), Duration::from_secs(seconds)).as_secs();
         assert_eq!([0, 21_600, u64::MAX].map(pause), [60, 21_600, 86_400]);
+    }
+
+    #[test]
+    fn a_window_that_moves_with_the_clock_does_not_shorten_the_hold() {
+        let leaf = leaf("01", 0);
+        let mut info = first(&leaf, 8, 9);
+        for seconds in [60, 120] {
+            let later = |time| after(hour(time), Duration::from_secs(seconds));
+            info = follow(&leaf, info.as_ref(), later(8)..later(9), None, later(10));
+            assert_eq!(due(&leaf, info.as_ref()), hour(11));
+        }
+        let recalled = follow(&leaf, first(&leaf, 600, 700).as_ref(), hour(-2)..hour(-1), None, hour(0));
+        assert_eq!(due(&leaf, recalled.as_ref()), hour(1));
     }
 }

@@ -172,6 +172,10 @@ impl Provider for ExternalDns {
         self.weights
     }
 
+    fn has_least_ttl(&self) -> bool {
+        true
+    }
+
     async fn read(&mut self, hosts: Option<&[Host]>) -> Result<Contents, Failure> {
         self.seen.clear();
         let mut contents = Contents::new();

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, anyhow, ensure};
 use fleetgate_shared::{
-    api::{DnsProviderSpec, Finding},
+    api::{DnsProviderSpec, Finding, ManagedZone},
     host_naming::{Host, Zone},
     scheduling::Doubling,
 };
@@ -33,6 +33,7 @@ use crate::store::{hub_cluster::advise, index::Index, writer::Writer};
 /// A write that the former publisher had begun can still land.
 const SETTLING: Duration = Duration::from_secs(1);
 const RETRY: Doubling = Doubling { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
+const NEEDED: &str = "the provider in force must work before a former one is cleaned";
 
 /// By zone, the provider that its publisher was last started with.
 pub(super) type InUse = Mutex<BTreeMap<Zone, (DnsProviderSpec, Choice)>>;
@@ -142,11 +143,21 @@ impl FormerProviders<'_> {
             .of(self.domain.as_str())
             .filter(|it| it.has_provider && !it.is_retired)
             .cloned();
-        let is_any_in_use = hosts.iter().any(|host| self.index().plan(host.as_str()).is_some());
-        if let Some(heir) = heir.as_deref().filter(|_| is_any_in_use)
-            && self.is_same_place(spec, &former, heir).await?
-        {
-            return Ok(true);
+        let plans = Vec::from_iter(hosts.iter().filter_map(|host| self.index().plan(host.as_str())));
+        if let Some(heir) = heir.as_deref() {
+            let is_any_live =
+                plans.iter().any(|it| it.answer.published().next().is_some() || !it.challenges.is_empty());
+            let is_same = match by_specs(spec, &heir.provider, is_any_live)? {
+                Some(is_same) => is_same,
+                None => !plans.is_empty() && self.is_same_place(&former, heir).await?,
+            };
+            if is_same {
+                return Ok(true);
+            }
+            // The failure of a zone around this one does not hold up the removal of names that nobody uses.
+            if !hosts.is_empty() && (is_any_live || heir.domain == *self.domain) {
+                self.check_works(heir).await?;
+            }
         }
         if !hosts.is_empty() {
             self.call(&former, self.domain, Call::Remove(&hosts)).await?;
@@ -164,18 +175,17 @@ impl FormerProviders<'_> {
         is_nested && zone.has_provider && self.index().plan(host.as_str()).is_some()
     }
 
+    /// Until then, the former provider's records may be the only ones that resolve.
+    async fn check_works(&self, heir: &ServedZone) -> anyhow::Result<()> {
+        let findings = self.index().zone_findings(&heir.domain);
+        ensure!(findings.get(ManagedZone::READY).is_none_or(Option::is_none), NEEDED);
+        let present = self.remembered(&heir.domain, &heir.provider).context(NEEDED)?;
+        self.call(&present, &heir.domain, Call::List).await.context(NEEDED).map(drop)
+    }
+
     /// Specs cannot tell: a server has many addresses, and a webhook provider may write to any service. So a record is
     /// written through each provider, and looked for through the other. One direction would miss a secondary that lags.
-    async fn is_same_place(
-        &self,
-        spec: &DnsProviderSpec,
-        former: &Choice,
-        heir: &ServedZone,
-    ) -> anyhow::Result<bool> {
-        if spec.external_dns.is_some() || heir.provider.external_dns.is_some() {
-            return Ok(spec.external_dns.is_some() && heir.provider.external_dns.is_some());
-        }
-        const NEEDED: &str = "the provider in force must work, to show that it is another one";
+    async fn is_same_place(&self, former: &Choice, heir: &ServedZone) -> anyhow::Result<bool> {
         let present = self.remembered(&heir.domain, &heir.provider).context(NEEDED)?;
         let (old, new) = (self.test_name()?, self.test_name()?);
         let compared = async {
@@ -223,5 +233,44 @@ impl FormerProviders<'_> {
 
     async fn call(&self, choice: &Choice, zone: &Zone, call: Call<'_>) -> anyhow::Result<Found> {
         choice.call(self.writer, zone, self.epoch, call).await
+    }
+}
+
+/// Whether two providers count as one place. `None` if a test record can show it, which it cannot through external-dns:
+/// the hub sees only DNSEndpoints, and not where they go.
+fn by_specs(
+    former: &DnsProviderSpec,
+    present: &DnsProviderSpec,
+    is_any_live: bool,
+) -> anyhow::Result<Option<bool>> {
+    match (former.external_dns.is_some(), present.external_dns.is_some()) {
+        (false, false) => Ok(None),
+        (true, true) => Ok(Some(true)),
+        _ => {
+            ensure!(
+                !is_any_live,
+                "external-dns may write to the same place as the other provider, so the hub removes nothing"
+            );
+            Ok(Some(false))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn live_names_are_not_removed_on_a_guess_about_external_dns() {
+        let [external, direct]: [DnsProviderSpec; 2] = [json!({"externalDns": {}}), json!({"route53": {}})]
+            .map(|it| serde_json::from_value(it).unwrap());
+        for (former, present) in [(&external, &direct), (&direct, &external)] {
+            assert!(by_specs(former, present, true).is_err());
+            assert_eq!(by_specs(former, present, false).unwrap(), Some(false));
+        }
+        assert_eq!(by_specs(&external, &external, true).unwrap(), Some(true));
+        assert_eq!(by_specs(&direct, &direct, true).unwrap(), None);
     }
 }

@@ -39,7 +39,9 @@ pub(super) enum Claim {
     Ours,
     /// A route waits to hear that this name of a shared zone is free.
     Asked,
-    /// It is not given out, and no route waits for the provider.
+    /// A route asks for it, and another namespace's rule is in the way.
+    Contested,
+    /// It is not given out, and no route asks for it.
     Idle,
 }
 
@@ -47,8 +49,9 @@ impl Claim {
     pub(super) fn of(plan: Option<&Plan>) -> Self {
         match plan.filter(|plan| !plan.name.is_ours()) {
             None => Self::Ours,
-            Some(plan) if plan.name == NameState::Unchecked && !plan.requests.is_empty() => Self::Asked,
-            Some(_) => Self::Idle,
+            Some(plan) if plan.requests.is_empty() => Self::Idle,
+            Some(plan) if plan.name == NameState::Unchecked => Self::Asked,
+            Some(_) => Self::Contested,
         }
     }
 }

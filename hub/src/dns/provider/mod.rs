@@ -53,6 +53,11 @@ trait Provider: Send {
         false
     }
 
+    /// Whether its service may fail every write below some TTL. Only the zone's TTL is known to be high enough.
+    fn has_least_ttl(&self) -> bool {
+        false
+    }
+
     /// Reads the records of these hosts, or of all hosts, whoever owns them. It may return more than was asked for.
     fn read(&mut self, hosts: Option<&[Host]>) -> impl Future<Output = Result<Contents, Failure>> + Send;
 
@@ -147,6 +152,8 @@ enum Fault {
     Refused,
     /// The provider rejected this batch, but may accept a part of it.
     Rejected,
+    /// A write failed without a cause and changed nothing. One host may be to blame, or the service may be throttling.
+    Unexplained,
     /// A hub that was restored from this one's backup publishes the zone now.
     Superseded,
 }
@@ -165,7 +172,7 @@ impl Fault {
 
     fn reason(self) -> &'static str {
         match self {
-            Self::Unavailable => "ProviderUnavailable",
+            Self::Unavailable | Self::Unexplained => "ProviderUnavailable",
             Self::Throttled => "ProviderThrottled",
             Self::Refused => "ProviderRefused",
             Self::Rejected => "RecordRejected",
@@ -178,7 +185,7 @@ impl Fault {
             Self::Unavailable => "unavailable",
             Self::Throttled => "throttled",
             Self::Refused => "refused",
-            Self::Rejected => "rejected",
+            Self::Rejected | Self::Unexplained => "rejected",
             Self::Superseded => "superseded",
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fleetgate_shared::{host_naming::Host, ownership::HubId};
 
 use super::{
-    Failure, Provider,
+    Failure, Provider, Wanted,
     diff::{Change, Verdict, diff},
     pack,
     records::{Key, Records, Set, mark},
@@ -50,11 +50,11 @@ pub(super) async fn perform(
     changes.retain(|change| matches!(call, Call::Remove(hosts) if hosts.contains(&change.host)));
     if let Call::Mark(host) = call {
         let owner = Set { ttl: MARK_TTL, values: [mark(&hub.0)].into(), ..Set::default() };
-        changes.push(Change {
-            host: host.clone(),
-            before: Records::new(),
-            after: [(Key::OWNER, owner)].into(),
-        });
+        let mut wanted = Wanted::from([(host.clone(), Ok([(Key::OWNER, owner)].into()))]);
+        provider.adjust(&mut wanted).await?;
+        for (host, after) in wanted {
+            changes.push(Change { host, before: Records::new(), after: after? });
+        }
     }
     let batches = pack(&changes, |change| provider.load(change));
     for batch in batches {
@@ -66,4 +66,62 @@ pub(super) async fn perform(
         }
     }
     Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use fleetgate_shared::host_naming::Zone;
+
+    use super::*;
+    use crate::dns::provider::{
+        epoch,
+        records::{Contents, Weights},
+    };
+
+    /// Notes the TTLs that are written.
+    struct Adjusting<'a>(&'a mut Vec<u32>);
+
+    impl Provider for Adjusting<'_> {
+        fn weights(&self) -> Weights {
+            Weights::None
+        }
+
+        async fn read(&mut self, _: Option<&[Host]>) -> Result<Contents, Failure> {
+            Ok(Contents::new())
+        }
+
+        async fn adjust(&mut self, wanted: &mut Wanted) -> Result<(), Failure> {
+            wanted.values_mut().flatten().flat_map(Records::values_mut).for_each(|set| set.ttl = 7);
+            Ok(())
+        }
+
+        fn load(&self, _: &Change) -> usize {
+            1
+        }
+
+        async fn write(&mut self, batch: &[Change]) -> Result<(), Failure> {
+            self.0.extend(batch.iter().flat_map(Change::added).map(|(_, set)| set.ttl));
+            Ok(())
+        }
+
+        async fn serves(&mut self, _: &Host, _: &BTreeSet<String>) -> Result<BTreeSet<String>, Failure> {
+            Ok(BTreeSet::new())
+        }
+
+        fn epoch(&self) -> Option<&epoch::Record> {
+            None
+        }
+
+        async fn record_epoch(&mut self, _: u64) -> Result<(), Failure> {
+            Ok(())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_test_record_is_written_as_the_provider_adjusts_it() {
+        let host = "zone.test".parse::<Zone>().unwrap().host("test.zone.test").unwrap();
+        let mut written = Vec::new();
+        perform(Adjusting(&mut written), &HubId("us".into()), 0, Call::Mark(&host)).await.unwrap();
+        assert_eq!(written, [7]);
+    }
 }

@@ -15,9 +15,15 @@ use crate::hosts::lookups::Lookups;
 const ALLOWANCE: Duration = Duration::from_secs(30);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(3600);
 
-/// Since when each host has been waiting, and for which challenges.
 #[derive(Default)]
-pub(super) struct Spread(HashMap<Host, (BTreeSet<String>, Instant)>);
+pub(super) struct Spread(HashMap<Host, Wait>);
+
+struct Wait {
+    challenges: BTreeSet<String>,
+    since: Instant,
+    /// When each server last answered without a challenge. Its allowance starts then, or one lost answer would end it.
+    lagged: HashMap<usize, Instant>,
+}
 
 impl Spread {
     /// For a provider that does not say when it serves a record. The zone's servers are found through the resolver.
@@ -46,12 +52,23 @@ impl Spread {
         challenges: &BTreeSet<String>,
         texts: &[Option<BTreeSet<String>>],
     ) -> BTreeSet<String> {
-        self.0.retain(|of, (values, since)| {
-            since.elapsed() < FORGOTTEN_AFTER && (of != host || values == challenges)
+        self.0.retain(|of, wait| {
+            wait.since.elapsed() < FORGOTTEN_AFTER && (of != host || wait.challenges == *challenges)
         });
-        let (_, since) = self.0.entry(host.clone()).or_insert_with(|| (challenges.clone(), Instant::now()));
-        let all_answered = !texts.is_empty() && texts.iter().all(Option::is_some);
-        if !all_answered && since.elapsed() < ALLOWANCE {
+        let Wait { since, lagged, .. } = self.0.entry(host.clone()).or_insert_with(|| Wait {
+            challenges: challenges.clone(),
+            since: Instant::now(),
+            lagged: HashMap::new(),
+        });
+        let mut is_awaited = texts.is_empty() && since.elapsed() < ALLOWANCE;
+        for (server, given) in texts.iter().enumerate() {
+            match given {
+                Some(given) if given.is_superset(challenges) => drop(lagged.remove(&server)),
+                Some(_) => drop(lagged.insert(server, Instant::now())),
+                None => is_awaited |= lagged.get(&server).unwrap_or(since).elapsed() < ALLOWANCE,
+            }
+        }
+        if is_awaited {
             return BTreeSet::new();
         }
         texts.iter().flatten().fold(challenges.clone(), |served, given| &served & given)
@@ -81,6 +98,7 @@ mod tests {
         tokio::time::sleep(ALLOWANCE).await;
         assert_eq!(judge("a b", &[Some("a b"), None]), set("a b"));
         assert_eq!(judge("a b", &[Some("a b"), Some(""), None]), set(""));
+        assert_eq!(judge("a b", &[Some("a b"), None, None]), set(""), "it lagged a moment ago");
         assert_eq!(judge("c", &[Some("c"), None]), set(""));
     }
 }

@@ -23,6 +23,8 @@ const MAX_IDENTIFIER: usize = 128;
 #[derive(Clone, Copy)]
 pub(super) struct Style {
     pub(super) ttl: u32,
+    /// A host's own TTL is raised to this.
+    pub(super) least_ttl: u32,
     pub(super) weights: Weights,
     pub(super) has_geolocation: bool,
 }
@@ -77,7 +79,7 @@ fn addresses<'a>(
     key: Key,
     style: Style,
 ) -> Records {
-    let style = Style { ttl: plan.answer.ttl.unwrap_or(style.ttl), ..style };
+    let style = Style { ttl: plan.answer.ttl.unwrap_or(style.ttl).max(style.least_ttl), ..style };
     let of_family = |address: &IpAddr| address.is_ipv4() == (key.kind == Kind::A);
     let (mut shares, is_checked) = (shares(clusters, of_family), style.weights == Weights::AwsChecked);
     // A family with reserves alone stays empty, or they would get all of its clients.
@@ -178,7 +180,7 @@ mod tests {
     }
 
     fn wanted(plan: &Plan, hub: &HubId, ttl: u32, weights: Weights) -> Records {
-        records(&host(), plan, hub, Style { ttl, weights, has_geolocation: false })
+        records(&host(), plan, hub, Style { ttl, least_ttl: 0, weights, has_geolocation: false })
     }
 
     /// Each cluster has a weight and a number of addresses.
@@ -218,6 +220,11 @@ mod tests {
             for (key, set) in wanted(&plan, &HubId("us".into()), 10, weights) {
                 assert_eq!(set.ttl, if key.kind == Kind::A { 42 } else { 10 });
             }
+        }
+        for (ttl, expected) in [(10, 42), (60, 60)] {
+            let style = Style { ttl, least_ttl: ttl, weights: Weights::None, has_geolocation: false };
+            let written = records(&host(), &plan, &HubId("us".into()), style);
+            assert_eq!(written[&Key::plain(Node::Host, Kind::A)].ttl, expected);
         }
     }
 
@@ -284,7 +291,7 @@ mod tests {
             answer.placements.insert(name.into(), Placement { clients, families: Families::All });
         }
         let (plan, hub) = (Plan { answer, ..Plan::default() }, HubId("us".into()));
-        let style = Style { ttl: 10, weights: Weights::AwsChecked, has_geolocation: true };
+        let style = Style { ttl: 10, least_ttl: 0, weights: Weights::AwsChecked, has_geolocation: true };
 
         let sets = records(&host(), &plan, &hub, style).into_iter().filter_map(|(key, set)| {
             let content =

@@ -5,7 +5,7 @@ use std::{
     collections::BTreeSet,
     net::{IpAddr, SocketAddr},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::future::join_all;
@@ -25,6 +25,8 @@ const MAX_REFERRALS: usize = 4;
 const SERVERS_TRIED: usize = 3;
 /// How long a zone's servers are remembered, and how long one that gave no answer is left alone.
 const REMEMBERED: Duration = Duration::from_secs(60);
+/// A challenge passes a server over after 30 s of silence, so that server is asked several times before then.
+const LEFT_ALONE_BY_CHALLENGES: Duration = Duration::from_secs(5);
 
 /// A zone's name server, with its addresses if they are known.
 pub(crate) struct Server {
@@ -46,7 +48,7 @@ pub(super) struct Memory {
     /// By the name that is asked for.
     delegations: Expiring<Name, Arc<Delegation>>,
     /// By zone too, or a domain could name another's server to have it left alone.
-    silent: Expiring<(Name, SocketAddr), ()>,
+    silent: Expiring<(Name, SocketAddr), Instant>,
     answers: Expiring<(Name, RecordType), Answer>,
 }
 
@@ -74,7 +76,8 @@ impl Lookups {
                 let records = found.into_iter().map(|record| record.data).collect();
                 (Answer { records, valid_until: None }, Duration::from_secs(ttl.into()).min(LONGEST_TTL))
             }
-            // A company's resolver can hold names that the public servers of the domain lack.
+            // A company's resolver can hold names that the public servers of the domain lack. Many refuse this query, so
+            // its failure is no error, and only `ask_thoroughly` shows that a record is gone.
             None => {
                 let held = look_up(&self.without_recursion, name.clone(), record_type).await;
                 (held.unwrap_or_default(), LONGEST_NEGATIVE_TTL)
@@ -82,6 +85,17 @@ impl Lookups {
         };
         self.memory.answers.insert((name, record_type), answer.clone(), life);
         Ok(answer)
+    }
+
+    /// As [`Self::ask_owner`], but the resolver must confirm an absence, which it then caches.
+    pub(crate) async fn ask_thoroughly(
+        &self,
+        custom_host: &str,
+        name: &str,
+        record_type: RecordType,
+    ) -> anyhow::Result<Answer> {
+        let answer = self.ask_owner(custom_host, name, record_type).await?;
+        if answer.records.is_empty() { self.ask(name, record_type).await } else { Ok(answer) }
     }
 
     /// Asks every name server of one of the hub's zones. Empty if the resolver knows of none.
@@ -108,7 +122,7 @@ impl Lookups {
         for kind in [RecordType::A, RecordType::AAAA, RecordType::CNAME] {
             let mut reply = None;
             for address in &addresses {
-                reply = self.ask_at(*address, &delegation.zone, &name, kind).await;
+                reply = self.ask_at(*address, &delegation.zone, &name, kind, REMEMBERED).await;
                 if reply.is_some() {
                     break;
                 }
@@ -139,7 +153,7 @@ impl Lookups {
             let firsts = delegation.servers.iter().filter_map(|addresses| addresses.first().copied());
             let mut reply = None;
             for address in Vec::from_iter(firsts.take(SERVERS_TRIED)) {
-                reply = self.ask_at(address, &delegation.zone, name, record_type).await;
+                reply = self.ask_at(address, &delegation.zone, name, record_type, REMEMBERED).await;
                 if reply.is_some() {
                     break;
                 }
@@ -156,7 +170,9 @@ impl Lookups {
     async fn ask_each(&self, Delegation { zone, servers }: &Delegation, name: &Name) -> Result<Texts, Name> {
         let mut asking = Vec::new();
         for addresses in servers {
-            let each = addresses.iter().map(|address| self.ask_at(*address, zone, name, RecordType::TXT));
+            let each = addresses
+                .iter()
+                .map(|address| self.ask_at(*address, zone, name, RecordType::TXT, LEFT_ALONE_BY_CHALLENGES));
             asking.push(join_all(each));
         }
         let mut texts = Texts::new();
@@ -174,15 +190,23 @@ impl Lookups {
         Ok(texts)
     }
 
-    async fn ask_at(&self, address: SocketAddr, zone: &Name, name: &Name, kind: RecordType) -> Option<Reply> {
+    /// A server that gave no answer less than `rest` ago is not asked.
+    async fn ask_at(
+        &self,
+        address: SocketAddr,
+        zone: &Name,
+        name: &Name,
+        kind: RecordType,
+        rest: Duration,
+    ) -> Option<Reply> {
         let key = (zone.clone(), address);
-        if self.memory.silent.get(&key).is_some() {
+        if self.memory.silent.get(&key).is_some_and(|since| since.elapsed() < rest) {
             return None;
         }
         let reply = query::ask(address, zone, name, kind).await;
         if reply.is_none() {
             tracing::debug!(%zone, %address, "a name server gives no answer");
-            self.memory.silent.insert(key, (), REMEMBERED);
+            self.memory.silent.insert(key, Instant::now(), REMEMBERED);
         }
         reply
     }
@@ -231,5 +255,68 @@ impl Lookups {
             addresses.extend(records.filter_map(|record| record.ip_addr()));
         }
         addresses.into_iter().filter_map(|address| reach.socket(address)).take(MAX_ADDRESSES).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hickory_proto::{
+        op::{Message, ResponseCode},
+        rr::rdata::{A, NS, TXT},
+    };
+    use tokio::net::UdpSocket;
+
+    use super::*;
+
+    /// Both a resolver and the server of `customer.test`. Only a recursive query gets a TXT record.
+    async fn server() -> SocketAddr {
+        let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+        let address = socket.local_addr().unwrap();
+        tokio::spawn(async move {
+            let mut buffer = [0; 1500];
+            while let Ok((length, peer)) = socket.recv_from(&mut buffer).await {
+                let query = Message::from_vec(&buffer[..length]).unwrap();
+                let (name, kind) = (query.queries[0].name.clone(), query.queries[0].query_type);
+                let recurses = query.metadata.recursion_desired;
+                let mut response = query.into_response();
+                response.metadata.authoritative = true;
+                let data = match kind {
+                    RecordType::NS => Some(RData::NS(NS(absolute("ns.customer.test").unwrap()))),
+                    RecordType::A => Some(RData::A(A::new(127, 0, 0, 1))),
+                    RecordType::TXT if recurses => {
+                        Some(RData::TXT(TXT::try_from("proof".to_owned()).unwrap()))
+                    }
+                    RecordType::CNAME if recurses => {
+                        response.metadata.response_code = ResponseCode::ServFail;
+                        None
+                    }
+                    _ => None,
+                };
+                response.answers.extend(data.map(|data| Record::from_rdata(name, 60, data)));
+                socket.send_to(&response.to_vec().unwrap(), peer).await.unwrap();
+            }
+        });
+        address
+    }
+
+    #[tokio::test]
+    async fn an_absence_is_confirmed_by_recursion_whose_failure_is_passed_on() {
+        let lookups = Lookups::new(Some(server().await)).unwrap();
+        let (host, name) = ("customer.test", "_fleetgate.customer.test");
+        assert!(lookups.ask_owner(host, name, RecordType::TXT).await.unwrap().records.is_empty());
+        assert_eq!(lookups.ask_thoroughly(host, name, RecordType::TXT).await.unwrap().records.len(), 1);
+        assert!(lookups.ask_owner(host, name, RecordType::CNAME).await.is_ok());
+        assert!(lookups.ask_thoroughly(host, name, RecordType::CNAME).await.is_err());
+    }
+
+    #[tokio::test]
+    async fn a_server_that_missed_an_answer_is_soon_asked_for_a_challenge_again() {
+        let address = server().await;
+        let (lookups, zone) = (Lookups::new(Some(address)).unwrap(), absolute("customer.test").unwrap());
+        for (ago, texts) in [(Duration::ZERO, None), (LEFT_ALONE_BY_CHALLENGES, Some(BTreeSet::new()))] {
+            let missed = Instant::now().checked_sub(ago).unwrap();
+            lookups.memory.silent.insert((zone.clone(), address), missed, REMEMBERED);
+            assert_eq!(lookups.texts_in_zone("customer.test", "shop.customer.test").await, [texts]);
+        }
     }
 }

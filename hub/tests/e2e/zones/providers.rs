@@ -1,14 +1,24 @@
 //! A ManagedZone's own provider: its Secret, and a change to another one.
 
-use std::{collections::BTreeSet, fs, net::IpAddr};
+use std::{
+    collections::BTreeSet,
+    fs,
+    net::{IpAddr, SocketAddr},
+};
 
 use anyhow::ensure;
 use data_encoding::BASE64;
 use fleetgate_local_setup::{
+    net::fresh_address,
     resource::{MANAGED_ZONES, SECRETS, expect_condition},
     services::Bind,
 };
 use serde_json::{Value, json};
+use tokio::{
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+};
 
 use crate::fixture::*;
 
@@ -24,6 +34,30 @@ async fn condition(site: &Site, kind: &str, status: &str) -> Value {
 async fn holds(bind: &Bind, host: &str, addresses: &[IpAddr]) {
     let expected: BTreeSet<_> = addresses.iter().copied().collect();
     eventually_equals(host, expected, async || bind.dns().addresses(host).await).await;
+}
+
+async fn has_no_former_provider(site: &Site) {
+    eventually("the condition goes", async || {
+        let zone = site.objects(MANAGED_ZONES).get(NAME).await?;
+        ensure!(expect_condition(&zone, "FormerProvider", "True").is_err(), "{zone}");
+        Ok(())
+    })
+    .await;
+}
+
+/// Relays TCP to `server` until the set is dropped.
+async fn second_address(server: SocketAddr) -> (SocketAddr, JoinSet<()>) {
+    let listener = TcpListener::bind((fresh_address().unwrap(), 0)).await.unwrap();
+    let (address, mut relay) = (listener.local_addr().unwrap(), JoinSet::new());
+    relay.spawn(async move {
+        let mut connections = JoinSet::new();
+        while let Ok((mut client, _)) = listener.accept().await {
+            connections.spawn(async move {
+                copy_bidirectional(&mut client, &mut TcpStream::connect(server).await?).await
+            });
+        }
+    });
+    (address, relay)
 }
 
 #[tokio::test]
@@ -69,10 +103,30 @@ async fn a_zone_waits_for_its_secret_outlasts_it_and_is_cleaned_from_its_former_
     assert!(old.dns().addresses(&host).await.unwrap().is_empty());
     assert_eq!(old.dns().addresses(&format!("mail.{domain}")).await.unwrap().len(), 1);
     assert_eq!(new.dns().addresses(&host).await.unwrap().len(), 1);
-    eventually("the condition goes", async || {
-        let zone = site.objects(MANAGED_ZONES).get(NAME).await?;
-        ensure!(expect_condition(&zone, "FormerProvider", "True").is_err(), "{zone}");
+    has_no_former_provider(&site).await;
+
+    let change_to = async |provider: Value| {
+        let zone = json!({"metadata": {"name": NAME}, "spec": {"domain": domain, "dnsProvider": provider}});
+        site.objects(MANAGED_ZONES).apply(&zone).await.unwrap();
+        condition(&site, "FormerProvider", "True").await;
+    };
+    let (alias, _relay) = second_address(new.dns().0).await;
+    change_to(json!({"rfc2136": {"server": alias.to_string()}, "secretName": "tsig"})).await;
+    site.command(&["zone", "clean", NAME]).await.unwrap();
+    assert_eq!(new.dns().addresses(&host).await.unwrap().len(), 1, "both addresses are one server's");
+    has_no_former_provider(&site).await;
+
+    change_to(json!({"externalDns": {}})).await;
+    site.command(&["zone", "clean", "--timeout=1s", NAME]).await.unwrap_err();
+    eventually("the hub refuses to guess where external-dns writes", async || {
+        let former =
+            expect_condition(&site.objects(MANAGED_ZONES).get(NAME).await?, "FormerProvider", "True")?;
+        let message = former["message"].to_string();
+        ensure!(message.contains("same place") && message.contains("--forget"), "{message}");
         Ok(())
     })
     .await;
+    site.command(&["zone", "clean", "--forget", NAME]).await.unwrap();
+    has_no_former_provider(&site).await;
+    assert_eq!(new.dns().addresses(&host).await.unwrap().len(), 1);
 }

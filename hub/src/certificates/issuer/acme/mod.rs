@@ -9,6 +9,7 @@ mod order;
 mod problem;
 mod revoker;
 mod transport;
+mod turns;
 pub(crate) mod usage;
 mod window;
 
@@ -28,7 +29,9 @@ use plan::{Publication, after};
 use serde_json::json;
 
 pub(crate) use self::revoker::Revoker;
-use self::{account::Accounts, order::Step, transport::Transport, usage::Usage, window::Question};
+use self::{
+    account::Accounts, names::Due, order::Step, transport::Transport, usage::Usage, window::Question,
+};
 use super::{Issuer, IssuerSettings, Key, Need, Progress};
 use crate::store::{hub_cluster::advise, index::HostView, writer::Writer};
 
@@ -46,8 +49,7 @@ pub(super) struct Acme {
     /// Rate limit: the earliest time of the next call for each host. A host is reconciled on every change, which is too
     /// often to call the server.
     next_call: DashMap<Host, Timestamp>,
-    /// Those of each host's challenges that are being served, and since when.
-    served: DashMap<Host, (Vec<String>, Timestamp)>,
+    served: DashMap<Host, turns::Served>,
 }
 
 impl Acme {
@@ -101,8 +103,14 @@ impl Acme {
         let directory = &self.accounts.settings.acme_directory;
         let mut order = (stored.filter(|stored| stored.directory == *directory).cloned())
             .unwrap_or_else(|| AcmeOrder { directory: directory.clone(), ..AcmeOrder::default() });
-        let leaf = need.usable.and_then(|key| key.leaf.as_ref());
-        let names = names::to_order(&need.names, leaf, is_due, &order, need.now);
+        let (leaf, due) = match need.usable {
+            Some(key) => (key.leaf.as_ref(), if is_due { Due::Renewal } else { Due::No }),
+            None => {
+                let held = need.known.key.as_deref().zip(need.known.plan.owner.as_deref());
+                (held.and_then(|(key, owner)| names::replaced(key, owner, &self.name())), Due::Replacement)
+            }
+        };
+        let names = names::to_order(&need.names, leaf, due, &order, need.now);
         // The backoff after a refusal or a limit applies only to those names. A different set is ordered at once.
         let names_changed = (order.limited || !order.refused.is_empty()) && order.names != names;
         let backoff =
@@ -157,16 +165,13 @@ impl Acme {
             }
         };
         let served = Vec::from_iter(order.challenges.iter().filter(|value| is_served(value)).cloned());
-        let visible = if served.is_empty() {
-            self.served.remove(need.host);
-            if order.challenges.is_empty() { need.now } else { after(need.now, POLL) }
-        } else {
-            let mut known = self.served.entry(need.host.clone()).or_insert((served.clone(), need.now));
-            if known.0 != served {
-                *known = (served, need.now);
-            }
-            after(known.1, plan::provider::propagation(&need.known.zone.provider))
-        };
+        let propagation = plan::provider::propagation(&need.known.zone.provider);
+        let visible = self.served.entry(need.host.clone()).or_default().visible_at(
+            served,
+            order,
+            propagation,
+            need.now,
+        );
         let allowed = self.next_call.get(need.host).map_or(need.now, |next| *next);
         Some(visible.max(allowed)).filter(|later| *later > need.now)
     }

@@ -2,40 +2,61 @@
 
 use fleetgate_shared::api::AcmeOrder;
 use jiff::Timestamp;
-use plan::certificate::Leaf;
+use plan::certificate::{Leaf, SourceKey};
 
-/// The `wanted` names, unless they have failed in a way that would cost the host its certificate. `is_due` is whether
-/// `leaf` is this server's, and is to be renewed.
+/// What is to become of the host's present certificate.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Due {
+    No,
+    /// It is this server's, and its time has come or the server has recalled it.
+    Renewal,
+    /// It is this server's, and its key may no longer be used.
+    Replacement,
+}
+
+/// The certificate of a key that is not usable. Its names can still be ordered as a renewal, but only for its owner.
+pub(super) fn replaced<'a>(key: &'a SourceKey, owner: &str, issuer: &str) -> Option<&'a Leaf> {
+    key.leaf.as_ref().filter(|_| key.owner == owner && key.issuer == issuer)
+}
+
+/// The `wanted` names, unless they have failed in a way that would cost the host its certificate.
 pub(super) fn to_order(
     wanted: &[String],
     leaf: Option<&Leaf>,
-    is_due: bool,
+    due: Due,
     state: &AcmeOrder,
     now: Timestamp,
 ) -> Vec<String> {
-    let mut names = fall_back(wanted, leaf, &state.refused, now);
+    let mut names = fall_back(wanted, leaf, due, &state.refused, now);
     // The limit on new certificates spares a renewal, but only one for exactly the same names.
     if let Some(leaf) = leaf.filter(|leaf| leaf.names.iter().all(|name| names.contains(name)))
         && state.limited
-        && is_due
+        && due != Due::No
     {
         names.retain(|name| leaf.names.contains(name));
     }
     names
 }
 
-/// Drops names after a refusal, so that one bad custom host cannot leave the others without a certificate. If there is
-/// no certificate or it is about to expire, this orders only the names that it covers. If those are refused too, it
-/// orders the managed host alone.
-fn fall_back(wanted: &[String], leaf: Option<&Leaf>, refused: &[String], now: Timestamp) -> Vec<String> {
-    let is_urgent = leaf.is_none_or(|leaf| leaf.not_after.duration_since(now) < leaf.life() / 6);
-    if refused.is_empty() || !is_urgent {
+/// Drops names after a refusal, so that one bad custom host cannot leave the others without a certificate. Once the
+/// certificate is due, this orders only the names that it covers. If those are refused too and it is missing, unusable
+/// or about to expire, this orders the managed host alone.
+fn fall_back(
+    wanted: &[String],
+    leaf: Option<&Leaf>,
+    due: Due,
+    refused: &[String],
+    now: Timestamp,
+) -> Vec<String> {
+    let is_urgent = due == Due::Replacement
+        || leaf.is_none_or(|leaf| leaf.not_after.duration_since(now) < leaf.life() / 6);
+    if refused.is_empty() || (!is_urgent && due == Due::No) {
         return wanted.to_vec();
     }
     let certified = |name: &String| leaf.is_some_and(|leaf| leaf.names.contains(name));
-    let is_blameless = !refused.iter().all(certified);
+    let keeps_certified = !is_urgent || !refused.iter().all(certified);
     let (host, custom) = wanted.split_at(wanted.len().min(1));
-    host.iter().chain(custom.iter().filter(|name| is_blameless && certified(name))).cloned().collect()
+    host.iter().chain(custom.iter().filter(|name| keeps_certified && certified(name))).cloned().collect()
 }
 
 #[cfg(test)]
@@ -62,20 +83,21 @@ mod tests {
 
     #[test]
     fn a_certificate_that_is_due_is_renewed_as_it_is_while_new_names_are_rate_limited() {
-        let ordered = |wanted, is_due, limited| {
+        let ordered = |wanted, due, limited| {
             to_order(
                 &names(wanted),
                 Some(&leaf()),
-                is_due,
+                due,
                 &AcmeOrder { limited, ..AcmeOrder::default() },
                 day(61),
             )
         };
-        assert_eq!(ordered("host new www", true, true), names("host www"));
-        assert_eq!(ordered("host new www", false, true), names("host new www"));
-        assert_eq!(ordered("host new www", true, false), names("host new www"));
+        assert_eq!(ordered("host new www", Due::Renewal, true), names("host www"));
+        assert_eq!(ordered("host new www", Due::Replacement, true), names("host www"));
+        assert_eq!(ordered("host new www", Due::No, true), names("host new www"));
+        assert_eq!(ordered("host new www", Due::Renewal, false), names("host new www"));
         assert_eq!(
-            ordered("host new", true, true),
+            ordered("host new", Due::Renewal, true),
             names("host new"),
             "a name without proof is never ordered"
         );
@@ -84,12 +106,24 @@ mod tests {
     #[test]
     fn a_refused_name_costs_as_few_others_as_it_can() {
         let leaf = leaf();
-        let ordered =
-            |leaf, refused, today| fall_back(&names("host bad www"), leaf, &names(refused), day(today));
+        let ordered = |leaf, refused, today| {
+            fall_back(&names("host bad www"), leaf, Due::No, &names(refused), day(today))
+        };
         assert_eq!(ordered(Some(&leaf), "", 89), names("host bad www"));
         assert_eq!(ordered(Some(&leaf), "host bad www", 61), names("host bad www"));
         assert_eq!(ordered(Some(&leaf), "host bad www", 80), names("host www"));
         assert_eq!(ordered(Some(&leaf), "host www", 80), names("host"));
         assert_eq!(ordered(None, "host bad www", 0), names("host"));
+    }
+
+    #[test]
+    fn a_certificate_that_is_due_early_does_not_wait_for_a_refused_name() {
+        let ordered =
+            |due, refused| fall_back(&names("host bad www"), Some(&leaf()), due, &names(refused), day(5));
+        for due in [Due::Renewal, Due::Replacement] {
+            assert_eq!(ordered(due, "host bad www"), names("host www"));
+        }
+        assert_eq!(ordered(Due::Renewal, "host www"), names("host www"), "www still has a valid certificate");
+        assert_eq!(ordered(Due::Replacement, "host www"), names("host"));
     }
 }

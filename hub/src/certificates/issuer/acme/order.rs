@@ -14,7 +14,7 @@ use rcgen::{CertificateParams, DistinguishedName};
 use super::{
     Acme, Issuer, Need, Writer,
     problem::{is_lasting, is_repeat, kind},
-    window,
+    turns, window,
 };
 use crate::{certificates::pki, store::x509};
 
@@ -71,7 +71,8 @@ impl Acme {
 
         match order.state().status {
             OrderStatus::Pending => {
-                let served = self.served.get(need.host).map(|served| served.0.clone()).unwrap_or_default();
+                let served =
+                    self.served.get(need.host).map(|served| served.values.clone()).unwrap_or_default();
                 present(&mut order, state, &served).await
             }
             OrderStatus::Ready => self.finalize(need, &mut order, state).await,
@@ -193,12 +194,7 @@ async fn present(order: &mut Order, state: &mut AcmeOrder, served: &[String]) ->
         };
         let value = challenge.key_authorization().dns_value();
         pending.push(value.clone());
-        if !state.challenges.contains(&value) {
-            state.challenges.push(value);
-        } else if challenge.status == ChallengeStatus::Pending
-            && !state.posted.contains(&value)
-            && served.contains(&value)
-        {
+        if turns::offer(state, &value, served) && challenge.status == ChallengeStatus::Pending {
             match challenge.set_ready().await {
                 // The answer to an earlier request was lost.
                 Err(Error::Api(problem)) if is_repeat(&problem) => {}
@@ -207,10 +203,7 @@ async fn present(order: &mut Order, state: &mut AcmeOrder, served: &[String]) ->
             state.posted.push(value);
         }
     }
-    // A value that has been validated makes room for one that the provider does not serve beside it.
-    if pending.iter().any(|value| !served.contains(value)) {
-        state.challenges.retain(|value| pending.contains(value));
-    }
+    turns::make_room(state, &pending, served);
     Ok(Step::Wait)
 }
 

@@ -75,6 +75,8 @@ impl<P: Provider> Publisher<P> {
         self.ledger.update(host, |entry| entry.caveat = caveat);
 
         let is_owned = diff::is_owned(found, &self.inputs.hub);
+        // With no address of the hub's there, nothing is urgent. The host would otherwise give way to itself for ever.
+        self.ledger.update(host, |entry| entry.is_withdrawing &= is_owned);
         let is_new = !is_owned && records::has_addresses(&records);
         let mut obstacle = None;
         if claim != Claim::Ours || is_new {
@@ -103,6 +105,10 @@ impl<P: Provider> Publisher<P> {
 
         let is_apex = self.inputs.is_apex(host);
         if claim != Claim::Ours && is_owned {
+            // After a restore, a cluster that has yet to report may have the route.
+            if claim == Claim::Idle && (self.inputs.awaited)().is_empty() {
+                return Some(records);
+            }
             // Records that were handed over keep the name resolving until it is given out.
             if !is_apex || records::challenges(found) == records::challenges(&records) {
                 self.note(host, |entry| entry.stored(Instant::now()));

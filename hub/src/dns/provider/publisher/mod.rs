@@ -3,12 +3,9 @@
 
 mod compare;
 mod inbox;
+mod write;
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use fleetgate_shared::{
     api::Finding,
@@ -16,16 +13,14 @@ use fleetgate_shared::{
     ownership::HubId,
     scheduling::{Backoff, WorkQueue},
 };
-use futures::FutureExt;
 use plan::{Plan, Publication};
 use tokio::time::Instant;
 
 use self::inbox::Inbox;
 use super::{
     Failure, Fault, Provider, checks,
-    diff::Change,
     ledger::{Claim, Entry, Ledger},
-    pack, records,
+    records,
     wanted::Style,
 };
 use crate::metrics::Metrics;
@@ -90,6 +85,8 @@ pub(super) struct Publisher<P> {
     has_checks_left: bool,
     /// Whether this round has read the provider. One that has not says nothing about its health.
     has_read: bool,
+    /// Since when writes have been failing without a cause, whichever hosts they held.
+    stalled_since: Option<Instant>,
 }
 
 #[derive(PartialEq)]
@@ -104,6 +101,7 @@ impl<P: Provider> Publisher<P> {
     pub(super) fn new(provider: P, inputs: Inputs) -> Self {
         let style = Style {
             ttl: inputs.ttl,
+            least_ttl: if provider.has_least_ttl() { inputs.ttl } else { 0 },
             weights: provider.weights(),
             has_geolocation: provider.has_geolocation(),
         };
@@ -115,6 +113,7 @@ impl<P: Provider> Publisher<P> {
             repair_at: Instant::now(),
             has_checks_left: false,
             has_read: false,
+            stalled_since: None,
         }
     }
 
@@ -292,42 +291,6 @@ impl<P: Provider> Publisher<P> {
         for host in self.ledger.hosts(|entry| checks::wanted(&entry.wanted).any(|it| changed.contains(it))) {
             self.ledger.update(&host, Entry::compare_again);
         }
-    }
-
-    /// Writes the changes in batches. A rejected batch is halved until the failing hosts are isolated. In later rounds
-    /// those hosts are written last, one at a time.
-    async fn write(&mut self, mut changes: Vec<Change>) -> Result<(), Failure> {
-        changes.sort_by_key(|change| !self.is_withdrawing(&change.host));
-        let (suspect, sound): (Vec<Change>, Vec<Change>) = changes
-            .into_iter()
-            .partition(|change| self.ledger.get(&change.host).is_some_and(Entry::is_suspect));
-        let mut batches = pack(&sound, |change| self.provider.load(change));
-        batches.extend(suspect.chunks(1));
-        let mut batches = VecDeque::from(batches);
-        while let Some(batch) = batches.pop_front() {
-            let written = self.provider.write(batch).await;
-            match (self.count("write", written), batch) {
-                (Ok(()), _) => {
-                    for change in batch {
-                        self.note(&change.host, |entry| entry.stored(Instant::now()));
-                    }
-                }
-                (Err(failure), _) if failure.fault != Fault::Rejected => return Err(failure),
-                (Err(failure), [Change { host, .. }]) => {
-                    tracing::warn!(%host, cause = failure.message, "the DNS provider rejects a host's records");
-                    self.note(host, |entry| entry.failed(failure, Instant::now()));
-                }
-                (Err(_), _) => batches.extend(batch.chunks(batch.len().div_ceil(2))),
-            }
-            // The hosts that are left stay due. Withdrawals that are already under way do not give way to later ones.
-            let is_urgent = |batch: &&[Change]| batch.iter().any(|change| self.is_withdrawing(&change.host));
-            if !batches.iter().any(is_urgent)
-                && self.inbox.withdrawal(&self.inputs, &self.ledger).now_or_never().is_some()
-            {
-                break;
-            }
-        }
-        Ok(())
     }
 
     fn count<T>(&self, operation: &str, result: Result<T, Failure>) -> Result<T, Failure> {

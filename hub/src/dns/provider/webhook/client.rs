@@ -80,8 +80,9 @@ impl Client {
         let status = self.send(self.post("records", changes)?, WRITE_DEADLINE).await?.status();
         let fault = match status.as_u16() {
             200..300 => return Ok(()),
-            // external-dns's own server answers 500 whatever went wrong, so one host may be the cause.
-            400 | 409 | 413 | 422 | 500 => Fault::Rejected,
+            400 | 409 | 413 | 422 => Fault::Rejected,
+            // external-dns's own server answers 500 whatever went wrong.
+            500 => Fault::Unexplained,
             _ => fault(status),
         };
         let what = format!("answers a write with HTTP {}; see its log", status.as_u16());

@@ -140,7 +140,7 @@ impl Webhook {
             return Err(Fault::Unavailable.because(NOT_LEADING));
         }
         match self.client.apply(changes).await {
-            Err(failure) if failure.fault != Fault::Rejected => Err(failure),
+            Err(failure) if !matches!(failure.fault, Fault::Rejected | Fault::Unexplained) => Err(failure),
             said => self.list().await.map(|()| said),
         }
     }
@@ -199,6 +199,12 @@ impl Webhook {
     }
 }
 
+/// Records outside the filter are not the hub's to delete either. A filter such as `.zone.test` leaves out the apex,
+/// and still takes its challenge.
+fn manages(filter: &Filter, host: &Host, found: &Records) -> bool {
+    filter.takes(host.as_str()) || (claims_challenge_only(found) && filter.takes(&Node::Owner.name(host)))
+}
+
 /// A provider may make any part of a write, and a record without its ownership record would look like someone else's
 /// for ever. So that record is created first and deleted last, in writes of its own. It is widened
 /// to the addresses, and narrowed to the challenge, in the same way.
@@ -228,6 +234,10 @@ impl Provider for Webhook {
         Weights::None
     }
 
+    fn has_least_ttl(&self) -> bool {
+        true
+    }
+
     async fn read(&mut self, hosts: Option<&[Host]>) -> Result<Contents, Failure> {
         // A provider that was restarted may have another filter.
         if hosts.is_none() || self.filter.is_none() {
@@ -236,9 +246,10 @@ impl Provider for Webhook {
         self.list().await?;
         self.failed.clear();
         self.altered.retain(|(host, key), _| self.listed.get(host).is_some_and(|it| it.contains_key(key)));
-        // Records outside the filter are not the hub's to delete either.
-        let managed = self.listed.keys().filter(|host| self.takes(host.as_str()));
-        Ok(managed.map(|host| (host.clone(), self.found(host))).collect())
+        let found = self.listed.keys().map(|host| (host.clone(), self.found(host)));
+        Ok(found
+            .filter(|(host, found)| self.filter.as_ref().is_some_and(|it| manages(it, host, found)))
+            .collect())
     }
 
     async fn adjust(&mut self, wanted: &mut Wanted) -> Result<(), Failure> {
@@ -284,7 +295,12 @@ impl Provider for Webhook {
                     .client
                     .says(Fault::Rejected, "does not keep the records; someone else is changing them"));
             }
-            self.apply(&self.changes(&steps)).await??;
+            let before = Vec::from_iter(steps.iter().map(|step| self.found(&step.host)));
+            if let Err(failure) = self.apply(&self.changes(&steps)).await? {
+                // A service that has made a part of the write is up.
+                let is_unchanged = steps.iter().map(|step| self.found(&step.host)).eq(before);
+                return Err(if is_unchanged { failure } else { Fault::Rejected.because(failure.message) });
+            }
             for step in &steps {
                 if let Err(failure) = self.verify(step) {
                     self.failed.insert(step.host.clone(), failure);
@@ -318,5 +334,21 @@ impl Provider for Webhook {
         changes.put(self.listed_epoch.clone(), adjusted.unwrap_or(asked));
         self.apply(&changes).await??;
         if self.epoch.admits(epoch)? { Err(self.not_made(&Kind::Txt, &name)) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dns::provider::records::{challenge_mark, mark};
+
+    #[test]
+    fn a_filter_for_the_names_under_the_apex_shows_its_challenge_and_not_its_addresses() {
+        let filter = Filter::parse(br#"{"include": [".zone.test"]}"#).unwrap();
+        let apex = "zone.test".parse::<Zone>().unwrap().host("zone.test").unwrap();
+        let marked =
+            |text: String| Records::from([(Key::OWNER, Set { values: [text].into(), ..Set::default() })]);
+        assert!(manages(&filter, &apex, &marked(challenge_mark("us"))));
+        assert!(!manages(&filter, &apex, &marked(mark("us"))));
     }
 }

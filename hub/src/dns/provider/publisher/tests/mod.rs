@@ -1,6 +1,7 @@
 //! The loop on paused time, against a provider in memory. Real providers are in the end-to-end tests.
 
 mod restore;
+mod writes;
 mod zones;
 
 use std::collections::BTreeMap;
@@ -11,7 +12,9 @@ use tokio::time::sleep;
 
 use super::*;
 use crate::dns::provider::{
-    FULL_LOAD, epoch,
+    FULL_LOAD,
+    diff::Change,
+    epoch,
     records::{Contents, Records, Set, Weights},
 };
 
@@ -26,6 +29,8 @@ struct World {
     writes: Vec<Vec<Host>>,
     reads: usize,
     down: bool,
+    /// Every write fails without a cause, as one always does that has a host whose label ends in `-odd`.
+    throttles: bool,
     /// How many values of a challenge the name servers have.
     serving: usize,
     /// How long each write and each poll takes.
@@ -78,6 +83,9 @@ impl Provider for Client {
         self.delay().await;
         let mut world = self.world.lock();
         world.writes.push(batch.iter().map(|change| change.host.clone()).collect());
+        if world.throttles || batch.iter().any(|change| change.host.label().ends_with("-odd")) {
+            return Err(Fault::Unexplained.because("HTTP 500"));
+        }
         if batch.iter().any(|change| change.host.label() == "bad") {
             return Err(Fault::Rejected.because("bad"));
         }

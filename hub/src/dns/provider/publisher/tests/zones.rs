@@ -117,3 +117,21 @@ async fn a_failing_provider_is_reported_for_a_zone_without_hosts_until_a_read_su
     let health = stage.world.lock().health.clone();
     assert_eq!((health.first(), health.last()), (Some(&Some("ProviderUnavailable")), Some(&None)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_is_no_longer_given_loses_its_records_and_then_rests() {
+    for has_records in [true, false] {
+        let stage = Stage::default();
+        stage.plan("www", 1, &[]);
+        stage.start();
+        sleep(MOMENT).await;
+        if !has_records {
+            stage.world.lock().zone.clear();
+        }
+        stage.edit(&host("www"), |plan| plan.name = NameState::Unchecked);
+        sleep(2 * REPAIR).await;
+        let reads = stage.world.lock().reads;
+        assert!(reads < 10, "{reads}");
+        assert_eq!(stage.stored_hosts(), 0);
+    }
+}
