@@ -1,14 +1,14 @@
 //! Whether a route may name a host that is not its own managed one.
 
 use model::{
-    annotation::{HOST, ZONE},
+    annotation::{HOST, SHARED_WITH, ZONE},
     host_naming::{Host, Zone},
     route_type::RouteType,
     sameness::Place,
     scope::Scope,
 };
 
-use crate::{barred, taken, tenant_name};
+use crate::{barred, ownership::belonging, tenant_name};
 
 /// The name under which this namespace owns hosts in the scope's cluster. See [`tenant_name`].
 pub fn tenant(scope: &Scope, namespace: &str) -> String {
@@ -109,7 +109,10 @@ pub fn check_managed_host(
             Err(barred(host.as_str(), policy))
         }
         _ if is_own => Ok(()),
-        (_, Some(owner)) => Err(taken(host.as_str(), owner)),
+        (_, Some(owner)) => Err(format!(
+            "{}; remove it from this object, or ask its owner to share it with the annotation {SHARED_WITH}",
+            belonging(host.as_str(), owner)
+        )),
         (_, None) => Err(format!(
             "{host} is in fleetgate's zone, and the namespace {namespace} does not own it; \
              claim it with the annotation {HOST}: {}",

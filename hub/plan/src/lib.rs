@@ -83,6 +83,11 @@ pub trait Fleet: Observations {
         false
     }
 
+    /// The owner of the host with this name, if it has a DNSRecord.
+    fn recorded_owner(&self, _name: &str) -> Option<&str> {
+        None
+    }
+
     /// The wildcard of the zone whose domain the name is directly under.
     fn wildcard_offer(&self, _name: &str) -> Option<&wildcard::Offer> {
         None
@@ -137,6 +142,8 @@ pub struct Plan {
     pub serving: BTreeMap<String, Service>,
     /// The TXT values of `_acme-challenge.<host>`.
     pub challenges: BTreeSet<String>,
+    /// Those of them that are for the zone's wildcard certificate. Only an apex has any.
+    pub wildcard_challenges: BTreeSet<String>,
     pub custom_hosts: BTreeMap<String, CustomHost>,
     /// Custom hosts whose DNS may still point here. While there are any, a chosen host is not released.
     pub proven_domains: BTreeSet<String>,

@@ -13,6 +13,9 @@ use crate::{Facts, HUB, Plan};
 const ZONE_CLOSED: &str = "this namespace may not use the host's zone; ask the hub's operator to add it to the ManagedZone's \
                            namespaces, or choose another zone with the annotation fleetgate.dev/zone";
 
+const UNDER_ANOTHERS: &str =
+    "the name is under another namespace's host; choose another with the annotation fleetgate.dev/host";
+
 /// What a namespace in one cluster gets of a host. If its Ingresses differ, the variant that is listed last wins.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Request {
@@ -49,7 +52,7 @@ pub(crate) fn note_requests<'a>(facts: &Facts<'a>, plan: &mut Plan) -> Owned<'a>
             continue;
         }
         let asker = (cluster.to_owned(), route.namespace.clone());
-        let refusal = refusal_as_new(facts, cluster);
+        let refusal = refusal_as_new(facts, cluster).or_else(|| refusal_of_name(facts, cluster, route));
         let request = match place(facts, cluster, route) {
             _ if route.mention && plan.owner.as_ref().is_none_or(|owner| owner == HUB) => continue,
             _ if route.mention && plan.guests.contains(&asker) => continue,
@@ -59,10 +62,6 @@ pub(crate) fn note_requests<'a>(facts: &Facts<'a>, plan: &mut Plan) -> Owned<'a>
             }
             Place::Outside { policy, .. } => Request::Barred(policy.into()),
             _ if refusal.is_some() => Request::Restricted(refusal.unwrap_or_default()),
-            // A host that exists stays its owner's, whatever the zone's namespaces have become.
-            _ if facts.record.is_none() && !facts.zone.terms.admits(&route.namespace) => {
-                Request::Restricted(ZONE_CLOSED)
-            }
             _ if plan.owner != Some(tenant(cluster, route)) => Request::NotOwner,
             Place::Inside { certificate, policy, .. } => {
                 owned.entry(cluster).or_default().push(route);
@@ -102,6 +101,17 @@ fn refusal_as_new(facts: &Facts<'_>, cluster: &str) -> Option<&'static str> {
         .filter(|_| !was_published(facts, cluster) && !withheld.any(|entry| entry.cluster == cluster))
 }
 
+/// What the webhook checks of a new host, for a route that has bypassed it. A host that exists stays its owner's.
+fn refusal_of_name(facts: &Facts<'_>, cluster: &str, route: &Route) -> Option<&'static str> {
+    if facts.record.is_some() {
+        return None;
+    } else if !facts.zone.terms.admits(&route.namespace) {
+        return Some(ZONE_CLOSED);
+    }
+    let mut above = facts.zone.domain.hosts_above(facts.host).filter_map(|it| facts.fleet.recorded_owner(it));
+    above.any(|owner| owner != tenant(cluster, route)).then_some(UNDER_ANOTHERS)
+}
+
 pub(crate) fn was_published(facts: &Facts<'_>, cluster: &str) -> bool {
     facts
         .record
@@ -137,7 +147,7 @@ pub(crate) fn owner(facts: &Facts<'_>) -> Option<String> {
         !route.mention
             && matches!(place(facts, cluster, route), Place::Inside { .. })
             && refusal_as_new(facts, cluster).is_none()
-            && facts.zone.terms.admits(&route.namespace)
+            && refusal_of_name(facts, cluster, route).is_none()
     });
     let claims = inside.map(|&(cluster, route)| {
         (
@@ -153,11 +163,12 @@ pub(crate) fn owner(facts: &Facts<'_>) -> Option<String> {
 
 /// What a namespace is told when it asks for someone else's host.
 pub fn taken(host: &str, owner: &str) -> String {
+    format!("{}; choose another with the annotation {}", belonging(host, owner), model::annotation::HOST)
+}
+
+pub(crate) fn belonging(host: &str, owner: &str) -> String {
     let owner = if owner == HUB { "the hub's webhook".into() } else { format!("the namespace {owner}") };
-    format!(
-        "the host {host} belongs to {owner}; choose another with the annotation {}",
-        model::annotation::HOST
-    )
+    format!("the host {host} belongs to {owner}")
 }
 
 pub fn barred(host: &str, policy: &str) -> String {

@@ -176,7 +176,7 @@ pub(super) fn explain(standing: &Standing) -> Option<(&'static str, String)> {
         }
         Standing::NoAddress => (
             "NoAddress",
-            "the status of the route or its Gateway gives no usable address, or a name that does not resolve; check its controller",
+            "the status of its Ingress, Gateway or Service gives no usable address, or a name that does not resolve; check its controller",
         ),
         Standing::Unhealthy { .. } => ("Unhealthy", "it does not pass its probes"),
         Standing::NeverAnswered(_) => (NEVER_ANSWERED, "it has never answered a probe"),

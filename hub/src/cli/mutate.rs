@@ -95,16 +95,15 @@ impl Mutate {
         namespace: Option<&str>,
         gateways: &mut BTreeMap<String, Option<OptIn>>,
     ) -> anyhow::Result<()> {
-        let assumed = self.listeners.map(OptIn::from);
         if route_type(object).is_some_and(RouteType::is_of_gateway_api) {
             // A route that cannot be read is reported when it is mutated.
             for path in parse::<GatewayRoute>(object, namespace).iter().flat_map(gateway::route::gateways) {
-                gateways.entry(path).or_insert(assumed.clone());
+                gateways.entry(path).or_insert(self.listeners.map(OptIn::from));
             }
         } else if group(object) == gateway::GROUP && object["kind"] == "Gateway" {
             let gateway: listeners::Listeners = parse(object, namespace)?;
             let path = format!("{}/{}", gateway.namespace().unwrap_or_default(), gateway.name_any());
-            gateways.insert(path, listeners::opt_in(&gateway).transpose()?.or(assumed));
+            gateways.insert(path, listeners::opt_in(&gateway).transpose()?);
         }
         Ok(())
     }
@@ -184,8 +183,9 @@ fn mutate(scope: &Scope, namespace: Option<&str>, object: &mut Value, place: &st
 fn parse<K: Resource + DeserializeOwned>(object: &Value, namespace: Option<&str>) -> anyhow::Result<K> {
     let mut stored = object.clone();
     drop_unset(&mut stored);
-    let mut parsed: K = serde_json::from_value(stored).map_err(|error| {
-        anyhow!("{error}; annotations and labels are text, so put quotes around true and numbers")
+    let mut parsed: K = serde_path_to_error::deserialize(stored).map_err(|error| {
+        let is_text = error.path().to_string().starts_with("metadata.");
+        anyhow!("{error}{}", if is_text { "; put quotes around true and numbers" } else { "" })
     })?;
     parsed.meta_mut().namespace.get_or_insert(namespace.unwrap_or("default").into());
     Ok(parsed)
@@ -204,7 +204,9 @@ fn add_host<K: RouteKind>(
     let mutation = route.mutate(scope)?;
     mutation.warnings.iter().for_each(|warning| warn(format!("{subject}: {warning}")));
     if mutation.warnings.iter().any(|warning| warning.contains(LISTENERS)) {
-        warn(format!("{subject}: if that Gateway has opted in, give its mode with --listeners"));
+        warn(format!(
+            "{subject}: add the annotated Gateway to the files or, if it is not in them, give --listeners"
+        ));
     }
     let stated = route.meta().namespace.as_deref().filter(|_| !is_guess);
     if let Some((namespace, claim)) = stated.zip(mutation.claim.as_ref())

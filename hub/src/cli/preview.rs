@@ -2,7 +2,7 @@
 
 mod cautions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Context;
 use clap::Args;
@@ -64,6 +64,8 @@ struct Rules {
     scope: Scope,
     /// The owner of each host.
     owners: BTreeMap<String, String>,
+    /// The hosts that have addresses in DNS.
+    served: BTreeSet<String>,
     /// The verified custom hosts of each host.
     verified: BTreeMap<String, Vec<String>>,
     webhooks: Vec<String>,
@@ -105,6 +107,7 @@ impl Preview {
                     Rules {
                         scope,
                         owners: BTreeMap::new(),
+                        served: BTreeSet::new(),
                         verified: BTreeMap::new(),
                         webhooks: vec![location.instance.clone()],
                     },
@@ -180,6 +183,11 @@ impl Preview {
         Ok(Rules {
             scope: delivery::scope_in(&cluster, &profile.scope, policies.iter()),
             verified: verified_by_host(&records),
+            served: records
+                .iter()
+                .filter(|it| !it.spec.endpoints.is_empty())
+                .map(|it| it.name_any())
+                .collect(),
             owners: records
                 .into_iter()
                 .map(|record| (record.name_any(), record.spec.owner_namespace))
@@ -254,7 +262,11 @@ impl Rules {
         if let Some(claim) = &mutation.claim {
             let host = claim.host.to_string();
             change.host = Some(host.clone());
-            if self.owners.get(&host) == Some(&tenant) && route.current_host(&self.scope).is_none() {
+            let is_served = !self.served.insert(host.clone());
+            if is_served
+                && self.owners.get(&host) == Some(&tenant)
+                && route.current_host(&self.scope).is_none()
+            {
                 change
                     .notes
                     .push("it shares the host, and so its traffic, with routes that have it already".into());

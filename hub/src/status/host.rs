@@ -126,7 +126,10 @@ impl HostSummary {
                 (None, Place::Outside { policy, .. }) => ("Policy", plan::barred(&self.host, policy)),
                 _ if closed.is_some() => ("Restricted", closed.unwrap_or_default().into()),
                 _ if !cluster.is_connected() => ("Disconnected", ClusterSummary::of(cluster, 0).message),
-                _ => (NO_INGRESS, format!("no managed Ingress in the namespace {namespace} uses the host")),
+                _ => (
+                    NO_INGRESS,
+                    format!("no managed route or Service in the namespace {namespace} uses the host"),
+                ),
             };
             self.clusters.push(Standing::out(&name, reason, message));
         }

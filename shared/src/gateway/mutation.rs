@@ -93,7 +93,7 @@ fn is_wanted(scope: &Scope, route: &GatewayRoute, opted_in: bool, warnings: &mut
     let mut leave = |cause: &str| warnings.push(format!("no managed host was added: {cause}"));
     let gateways = gateways(route);
     let Some(gateway) = gateways.first() else {
-        leave("none of its parentRefs is a Gateway");
+        leave("none of its parentRefs is a Gateway; for a host, add one, such as that of its ListenerSet");
         return false;
     };
     let (kind, serving) = (route.route_type(), serving_gateway(route, scope));
@@ -110,13 +110,16 @@ fn is_wanted(scope: &Scope, route: &GatewayRoute, opted_in: bool, warnings: &mut
     } else if route.labels().contains_key("acme.cert-manager.io/http01-solver") {
         false
     } else if !route.spec.rules.is_empty() && route.spec.rules.iter().all(redirects_to_itself) {
-        leave(
-            "it only redirects to its own host, which would loop; to redirect a managed host, list that in hostnames",
-        );
+        if !route.rule_hosts().any(|name| scope.zone_of(name).is_some()) {
+            leave(
+                "it only redirects to its own host, which would loop; to redirect a managed host, list that in hostnames",
+            );
+        }
         false
     } else if serving.is_none() {
         leave(&format!(
-            "the Gateway {gateway} does not exist, or its owner has not opted in with the annotation {LISTENERS}"
+            "the Gateway {gateway} does not exist, or its owner has not opted in with the annotation {LISTENERS}; \
+             the host follows once the hub has seen both"
         ));
         opted_in
     } else {

@@ -71,7 +71,7 @@ fn manifest(scope: &Scope, source: &Ingress, host: &Host) -> Value {
     annotations.insert(MANAGED.into(), "false".into());
     let owner = json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "name": source.name_any(), "uid": source.uid()});
     // Custom hosts resolve to the managed host's address, which may be the companion's. So it needs their rules too.
-    let custom_hosts = traffic::custom_hosts(scope, source).unwrap_or_default();
+    let custom_hosts = traffic::custom_hosts(scope, source);
     let is_custom = |name: &&str| custom_hosts.iter().any(|custom| custom == name);
     let rules = source
         .spec

@@ -91,7 +91,7 @@ pub(crate) fn read<K: RouteKind>(
         return Err(Refusal::annotation(route, PROTECT, "use \"true\" or \"false\""));
     }
     traffic::health_check(route)?;
-    traffic::custom_hosts(scope, route)?;
+    traffic::check_custom_hosts(scope, route)?;
     traffic::shared_with(route)?;
     backends::mode(route)?;
     steering::check(route)?;

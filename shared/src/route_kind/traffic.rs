@@ -45,11 +45,20 @@ pub(crate) fn health_check(route: &impl RouteKind) -> Result<Option<HealthCheck>
     Ok((check != HealthCheck::default()).then_some(check))
 }
 
-pub(crate) fn custom_hosts(scope: &Scope, route: &impl RouteKind) -> Result<Vec<String>, Refusal> {
+/// The valid ones. A new zone can make one name invalid, and must not cost the route its others.
+pub(crate) fn custom_hosts(scope: &Scope, route: &impl RouteKind) -> Vec<String> {
+    let names = BTreeSet::from_iter(items(route, CUSTOM_HOSTS).filter_map(|name| custom_host(scope, name)));
+    names.into_iter().take(MAX_CUSTOM_HOSTS).collect()
+}
+
+fn custom_host(scope: &Scope, name: &str) -> Option<String> {
+    scope.zone.custom_host(name).filter(|it| scope.reserved_zone_of(it).is_none())
+}
+
+pub(super) fn check_custom_hosts(scope: &Scope, route: &impl RouteKind) -> Result<(), Refusal> {
     let refuse = |remedy: String| Refusal::annotation(route, CUSTOM_HOSTS, remedy);
-    let names: Option<BTreeSet<String>> = items(route, CUSTOM_HOSTS)
-        .map(|name| scope.zone.custom_host(name).filter(|it| scope.reserved_zone_of(it).is_none()))
-        .collect();
+    let names: Option<BTreeSet<String>> =
+        items(route, CUSTOM_HOSTS).map(|name| custom_host(scope, name)).collect();
     let names = names.ok_or_else(|| {
         let reserved =
             scope.domains().filter_map(|zone| scope.reserved_zone_of(zone.as_str())).map(Zone::as_str);
@@ -59,7 +68,7 @@ pub(crate) fn custom_hosts(scope: &Scope, route: &impl RouteKind) -> Result<Vec<
     if names.len() > MAX_CUSTOM_HOSTS {
         return Err(refuse(format!("list at most {MAX_CUSTOM_HOSTS} names")));
     }
-    Ok(names.into_iter().collect())
+    Ok(())
 }
 
 pub fn shared_with(route: &impl RouteKind) -> Result<Vec<String>, Refusal> {
@@ -74,4 +83,24 @@ pub fn shared_with(route: &impl RouteKind) -> Result<Vec<String>, Refusal> {
 pub(crate) fn items<'a, K: RouteKind>(route: &'a K, key: &str) -> impl Iterator<Item = &'a str> + use<'a, K> {
     let list = route.annotation(key).unwrap_or_default();
     list.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{host_naming::ZoneTerms, ingress::Ingress, scope::Coverage};
+
+    #[test]
+    fn a_new_zone_costs_a_route_only_the_custom_hosts_in_it() {
+        let coverage = Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() };
+        let mut scope = Scope::new("fleetgate", "apps.test".parse().unwrap(), coverage);
+        scope.zones.push(ZoneTerms::open("brand.test".parse().unwrap()));
+        let annotations = json!({CUSTOM_HOSTS: "www.brand.test, shop.test"});
+        let ingress: Ingress =
+            serde_json::from_value(json!({"metadata": {"annotations": annotations}})).unwrap();
+        assert!(check_custom_hosts(&scope, &ingress).is_err());
+        assert_eq!(custom_hosts(&scope, &ingress), ["shop.test"]);
+    }
 }

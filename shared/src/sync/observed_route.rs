@@ -236,7 +236,7 @@ fn route(scope: &Scope, object: &impl RouteKind, claim: &Claim) -> Route {
         unattached: None,
         awaits_status: false,
         generation: object.meta().generation,
-        custom_hosts: traffic::custom_hosts(scope, object).unwrap_or_default(),
+        custom_hosts: traffic::custom_hosts(scope, object),
         shared_with: traffic::shared_with(object).unwrap_or_default(),
         foreign_rules: Vec::new(),
         always_contested: false,

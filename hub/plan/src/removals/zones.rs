@@ -26,6 +26,9 @@ pub struct ZoneEntry {
     pub spec: ManagedZoneSpec,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deleted_at: Option<Timestamp>,
+    /// It has or has had `classes`, so routes may be here that do not name the zone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub had_classes: bool,
     /// Its deletion has gone ahead.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_retired: bool,
@@ -49,7 +52,8 @@ impl ZoneEntry {
             is_cleaning = known.is_cleaning && former_providers == known.former_providers;
         }
         let (name, spec) = (zone.name_any(), zone.spec.clone());
-        Self { name, spec, deleted_at: None, is_retired: false, former_providers, is_cleaning }
+        let had_classes = !spec.classes.is_empty() || known.is_some_and(|it| it.had_classes);
+        Self { name, spec, had_classes, deleted_at: None, is_retired: false, former_providers, is_cleaning }
     }
 
     /// The former providers, and that of a retired zone.
@@ -179,13 +183,16 @@ impl Review<'_> {
     }
 
     fn put_zones_in_force(&mut self, listed: &[Arc<ManagedZone>]) {
+        // Only an edit that is put in force ends the former domain.
+        let domains = Vec::from_iter(listed.iter().map(|zone| {
+            let in_force = self.next.domain_in_force(zone).cloned();
+            (zone.name_any(), in_force.or_else(|| self.next.admit_zone(zone, self.seen.zone_use).ok()))
+        }));
         for (domain, entry) in &mut self.next.zones {
-            // A mistyped domain is a bad edit, and another valid one ends this zone.
-            let is_it = |zone: &Arc<ManagedZone>| {
-                zone.name_any() == entry.name
-                    && ServedZone::of(&zone.spec, 0).ok().is_none_or(|it| it.domain == *domain)
+            let is_it = |(name, its): &(String, Option<Zone>)| {
+                *name == entry.name && its.as_ref().is_none_or(|its| its == domain)
             };
-            if !listed.iter().any(is_it) {
+            if !domains.iter().any(is_it) {
                 entry.deleted_at.get_or_insert(self.seen.now);
             } else if !entry.is_retired {
                 entry.deleted_at = None;
@@ -209,16 +216,22 @@ impl Review<'_> {
             return false;
         }
         let is_in_it = |host: &&HostUse| self.zone_of(host).is_some_and(|(it, _)| it == domain);
-        let hosts =
-            Vec::from_iter(self.hosts().iter().filter(is_in_it).filter(|it| it.serving().next().is_some()));
-        // Even one host waits then: it may be an internal one, and the default zone a public one.
-        let moves_hosts = !entry.spec.classes.is_empty();
+        // Even one host waits if it would move: it may be an internal one, and the other zone a public one.
+        let outer = self.zone_around(domain);
+        let moves_hosts = entry.had_classes || outer.is_some();
+        let counts = |host: &&HostUse| moves_hosts || host.serving().next().is_some();
+        let hosts = Vec::from_iter(self.hosts().iter().filter(is_in_it).filter(counts));
         let was_waiting =
             self.stored.waiting.iter().any(|it| it.cause == Cause::Zone && it.subject == domain.as_str());
         let waits = !hosts.is_empty() && (moves_hosts || was_waiting || self.exceeds_limit());
         if waits && !self.is_confirmed(Cause::Zone, domain.as_str(), "") {
-            let moved =
-                if moves_hosts { " Routes of its classes would get hosts in the default zone." } else { "" };
+            let mut moved = String::new();
+            moved.extend(
+                entry.had_classes.then_some(" Routes of its classes would get hosts in the default zone."),
+            );
+            moved.extend(outer.map(|outer| {
+                format!(" Its chosen hosts would stay, and be published and certified as hosts of {outer}.")
+            }));
             let message = format!(
                 "The ManagedZone {} no longer has {domain}, so {} hosts would stop resolving: {}.{moved}",
                 entry.name,
@@ -232,6 +245,14 @@ impl Review<'_> {
             self.next.darkened.extend(hosts.iter().map(|host| (host.mark.clone(), self.seen.now)));
         }
         true
+    }
+
+    /// The zone that would get the names of this one.
+    fn zone_around(&self, domain: &Zone) -> Option<Zone> {
+        let in_force =
+            self.next.zones.iter().filter(|(_, entry)| !entry.is_retired).map(|(it, _)| it.clone());
+        let all = in_force.chain([self.seen.zone_use.default_zone()]);
+        all.filter(|it| it != domain && it.contains(domain.as_str())).max_by_key(|it| it.as_str().len())
     }
 
     /// Whether the host's zone is deleted and still in force.

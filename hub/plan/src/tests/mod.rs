@@ -50,6 +50,8 @@ struct World {
     terms: Option<model::host_naming::ZoneTerms>,
     record: Option<DNSRecord>,
     offer: Option<wildcard::Offer>,
+    /// Of every name above the host.
+    owner_above: Option<&'static str>,
 }
 
 impl Observations for World {
@@ -70,6 +72,10 @@ impl Observations for World {
 }
 
 impl Fleet for World {
+    fn recorded_owner(&self, _: &str) -> Option<&str> {
+        self.owner_above
+    }
+
     fn cluster(&self, name: &str) -> Option<&WorkloadCluster> {
         self.clusters.get(name)
     }

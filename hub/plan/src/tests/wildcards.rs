@@ -73,7 +73,8 @@ fn offering(zone: &ServedZone, rules: Vec<Rule>) -> World {
 
 /// `keys` are the host's own and the wildcard's.
 fn member(world: &World, routes: &[(&str, Route)], keys: [Option<&SourceKey>; 2], day: i64) -> Member {
-    let (name, zone) = (named("shop"), zone_for(&[]));
+    let (name, mut zone) = (named("shop"), zone_for(&[]));
+    zone.terms = world.terms.clone().unwrap_or(zone.terms);
     let facts = Facts {
         routes: routes.iter().map(|(cluster, route)| (*cluster, route)).collect(),
         record: world.record.as_ref(),
@@ -187,4 +188,13 @@ fn no_route_can_choose_the_name_under_which_the_wildcard_is_stored() {
     let stored_as = wildcard::host(&zone_for(&[]).domain).unwrap();
     assert_eq!(wildcard::subject(stored_as.as_str()), "*.apps.test");
     assert!(zones("hub.test", "ns.hub.test").scope.chosen_host(stored_as.as_str()).is_err());
+}
+
+#[test]
+fn a_namespace_that_the_zone_no_longer_lists_is_not_given_the_wildcard() {
+    for (listed, source) in [("shop", Source::Wildcard), ("blog", Source::Own)] {
+        let zone = zone_for(&[listed]);
+        let world = World { terms: Some(zone.terms.clone()), ..offering(&zone, Vec::new()) };
+        assert_eq!(member(&world, &[shop("east")], [None, None], 0).source, source);
+    }
 }

@@ -98,3 +98,33 @@ fn another_namespaces_rule_blocks_a_shared_name_only_until_it_is_given() {
     hear(&mut world, &routes[..1], Some(&done()));
     assert_eq!(world.answer(&routes, 0), ["127.0.0.1"]);
 }
+
+#[test]
+fn a_name_under_another_namespaces_host_is_not_given_even_past_the_webhook() {
+    let (zone, route) = (
+        ServedZone::new("apps.test".parse().unwrap(), 10, Choice::Builtin, false),
+        route("shop", "127.0.0.1"),
+    );
+    for (name, above, is_given) in [
+        ("x.www.apps.test", "blog", false),
+        ("x.www.apps.test", "shop", true),
+        ("www.apps.test", "blog", true),
+    ] {
+        let plan = host(&Facts {
+            routes: vec![("east", &route)],
+            record: None,
+            host: &zone.domain.host(name).unwrap(),
+            certificate: None,
+            issued_names: &[],
+            zone: &zone,
+            fleet: &World { owner_above: Some(above), ..World::default() },
+            retention: Duration::ZERO,
+            now: at(0),
+        });
+        assert_eq!(
+            (plan.owner.is_some(), plan.needs_certificate),
+            (is_given, is_given),
+            "{name} under {above}"
+        );
+    }
+}

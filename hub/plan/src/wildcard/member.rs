@@ -75,7 +75,10 @@ fn choose(
 ) -> (Source, Option<Timestamp>) {
     let (host, now) = (facts.host.as_str(), facts.now);
     let is_plain = plan.needs_certificate && !plan.custom_hosts.values().any(|custom| custom.verified);
-    let offer = facts.fleet.wildcard_offer(host);
+    // A namespace keeps its hosts when it is taken off the zone's list, but must not pose as the others.
+    let mut owners = plan.requests.iter().filter(|(_, request)| request.is_owners());
+    let is_trusted = owners.all(|((_, namespace), _)| facts.zone.terms.admits(namespace));
+    let offer = facts.fleet.wildcard_offer(host).filter(|_| is_trusted);
     let Some(offer) = offer.filter(|offer| is_plain && needing_key(plan).all(|it| offer.reaches(it))) else {
         return (Source::Own, None);
     };

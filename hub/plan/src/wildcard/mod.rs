@@ -62,6 +62,7 @@ pub fn add_challenges(apex: &mut Plan, wildcard: &Certificate) {
     let order = wildcard.status.as_ref().and_then(|status| status.acme.as_ref());
     for challenge in order.iter().flat_map(|order| &order.challenges) {
         apex.challenges.insert(challenge.clone());
+        apex.wildcard_challenges.insert(challenge.clone());
         apex.owner.get_or_insert_with(|| OWNER.into());
     }
 }

@@ -82,7 +82,7 @@ impl Detach {
             }
         }
         self.output.print(&json!({"cluster": self.name, "detached": true}), || {
-            Text::of(format!("{} is detached. Its Ingresses are as their users wrote them.", self.name))
+            Text::of(format!("{} is detached. Its routes are as their users wrote them.", self.name))
         })
     }
 

@@ -58,9 +58,14 @@ pub(super) fn records(host: &Host, plan: &Plan, hub: &HubId, style: Style) -> Re
     records
 }
 
-/// Only the challenge of these records, under an ownership record that leaves the name's addresses to others.
-pub(super) fn challenge_alone(mut records: Records, hub: &HubId) -> Records {
-    let Some(challenge) = records.remove(&Key::CHALLENGE) else { return Records::new() };
+/// Only the challenges for the zone's wildcard, under an ownership record that leaves the apex's addresses to others.
+/// The apex's own would get a namespace a certificate for someone else's site.
+pub(super) fn wildcard_challenges(mut records: Records, plan: &Plan, hub: &HubId) -> Records {
+    let Some(mut challenge) = records.remove(&Key::CHALLENGE) else { return Records::new() };
+    challenge.values.retain(|value| plan.wildcard_challenges.contains(value));
+    if challenge.values.is_empty() {
+        return Records::new();
+    }
     let owner = Set { values: [challenge_mark(&hub.0)].into(), ..challenge.clone() };
     [(Key::OWNER, owner), (Key::CHALLENGE, challenge)].into()
 }

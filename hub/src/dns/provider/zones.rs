@@ -12,7 +12,7 @@ use futures::{
     stream::{self, BoxStream, FuturesUnordered},
 };
 use parking_lot::Mutex;
-use plan::{Publication, zone::ServedZone};
+use plan::{Publication, provider::destination, zone::ServedZone};
 
 use super::{
     Fault,
@@ -161,7 +161,7 @@ impl Publishers {
         }
     }
 
-    /// If the Secret is gone or broken, this is the provider with the last good credentials, so that failover goes on.
+    /// If the Secret or a setting is broken, this is the provider as it last worked, so that failover goes on.
     fn choose(
         &self,
         zone: &ServedZone,
@@ -180,11 +180,15 @@ impl Publishers {
             Err(error) => format!("spec.dnsProvider: {error:#}."),
         };
         tracing::warn!(zone = %zone.domain, cause, "cannot set up a zone's DNS provider");
-        let kept = in_use.get(&zone.domain).filter(|(of, _)| of == spec).map(|(_, choice)| choice.clone());
+        let leads_elsewhere = |of| destination(spec).is_some_and(|place| Some(place) != destination(of));
+        let kept = in_use.get(&zone.domain).filter(|(of, _)| !leads_elsewhere(of)).map(|(_, it)| it.clone());
         let reason =
             if spec.secret_name.is_some() && secret.is_none() { "SecretMissing" } else { "InvalidProvider" };
-        let meanwhile =
-            if kept.is_some() { " The former credentials are used until the leader changes." } else { "" };
+        let meanwhile = if kept.is_some() {
+            " The former settings and credentials are used until the leader changes."
+        } else {
+            ""
+        };
         *readiness.flaw.lock() = Some(Finding::no(reason, format!("{cause}{meanwhile}")));
         readiness.note(None);
         kept.ok_or(cause)

@@ -159,6 +159,10 @@ impl Fleet for State {
         self.clusters.get(name).or_else(|| self.deleted_clusters.get(name)).map(Arc::as_ref)
     }
 
+    fn recorded_owner(&self, name: &str) -> Option<&str> {
+        Some(&self.records.get(name)?.spec.owner_namespace)
+    }
+
     fn place(&self, cluster: &str, namespace: &str) -> Place<'_> {
         match self.assignments.get(cluster) {
             Some(assignment) => assignment.scope.sameness.place(namespace),

@@ -3,7 +3,10 @@
 
 use std::{mem::take, sync::Arc};
 
-use fleetgate_shared::host_naming::{Host, Zone};
+use fleetgate_shared::{
+    api::Finding,
+    host_naming::{Host, Zone},
+};
 use plan::{
     Facts, Plan,
     certificate::SourceKey,
@@ -91,18 +94,22 @@ impl Index {
     fn settle(&self, state: &mut State, zone: &ServedZone, zones: &Zones) {
         let (domain, Some(host)) = (zone.domain.as_str(), wildcard::host(&zone.domain)) else { return };
         let (has_key, former) = (state.keys.get(&source::name(&host)).is_some(), self.plan(host.as_str()));
+        let has_traces = has_key || former.is_some() || state.certificates.get(host.as_str()).is_some();
+        let matters = zone.wildcard
+            || has_traces
+            || self.plan(domain).is_some_and(|apex| !apex.wildcard_challenges.is_empty());
         let known = state.wildcards.entry(domain.into()).or_default();
+        // An offer costs a pass over the zone's hosts.
+        if !matters && known.offer.is_none() {
+            known.is_stale = false;
+            return self.note_wildcard(state, zone, None);
+        }
         let in_force = state.assignments.values().map(|assignment| &assignment.scope.sameness);
         let offer = Offer::new(zone, zones, known.members.values(), in_force, state.removals.wanted.values());
         let has_changed = take(&mut known.is_touched) | (known.offer.as_ref() != Some(&offer));
         known.offer = Some(offer);
 
-        let matters = zone.wildcard
-            || has_key
-            || former.is_some()
-            || state.certificates.get(host.as_str()).is_some()
-            || self.plan(domain).is_some_and(|apex| !apex.challenges.is_empty())
-            || known.members.values().any(|member| member.source != Source::Own);
+        let matters = matters || known.members.values().any(|member| member.source != Source::Own);
         if has_changed && matters {
             let hosts: Vec<Host> = known.members.keys().cloned().chain(zone.domain.host(domain)).collect();
             hosts.iter().for_each(|member| self.replan_host(state, member));
@@ -117,10 +124,7 @@ impl Index {
         }
         let failure = state.issue_failures.get(&host).map(String::as_str);
         let finding = offer.finding(zone, plan.needs_certificate, failure);
-        let findings = state.zone_findings.entry(zone.domain.clone()).or_default();
-        if findings.insert(wildcard::CONDITION, finding.clone()) != Some(finding) {
-            self.subscriptions.fleet_changed();
-        }
+        self.note_wildcard(state, zone, finding);
 
         let plan = plan.needs_certificate.then(|| Arc::new(plan));
         if plan != former || (has_changed && matters) {
@@ -129,6 +133,13 @@ impl Index {
                 None => drop(self.plans.remove(&host)),
             }
             self.subscriptions.host_changed(&host);
+        }
+    }
+
+    fn note_wildcard(&self, state: &mut State, zone: &ServedZone, finding: Option<Finding>) {
+        let findings = state.zone_findings.entry(zone.domain.clone()).or_default();
+        if findings.insert(wildcard::CONDITION, finding.clone()) != Some(finding) {
+            self.subscriptions.fleet_changed();
         }
     }
 }

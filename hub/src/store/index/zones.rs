@@ -58,6 +58,19 @@ impl Index {
         )
     }
 
+    /// A host of the same zone under this name whose owner is not `tenant`.
+    pub(crate) fn anothers_host_under(&self, host: &Host, tenant: &str) -> Option<Host> {
+        let zone = self.zone_of(host);
+        if !self.ancestors.contains(host.as_str()) || host.as_str() == zone.domain.as_str() {
+            return None;
+        }
+        let under = self.owned_plans().into_iter().filter(|(other, plan)| {
+            plan.owner.as_deref() != Some(tenant)
+                && zone.domain.hosts_above(other).any(|it| it == host.as_str())
+        });
+        under.map(|(other, _)| other).find(|other| self.zone_of(other).domain == zone.domain)
+    }
+
     /// Notes a condition for the zone's ManagedZone, or with `None` that it does not apply. Until a task has said either
     /// in this process, the stored condition stays.
     pub(crate) fn note_zone(&self, domain: &Zone, condition: &'static str, finding: Option<Finding>) {
@@ -148,8 +161,10 @@ impl ZoneUse for Index {
             domain.contains(name)
                 && zones.scope.zone_of(name).is_none_or(|zone| zone.contains(domain.as_str()))
         };
+        // A retired zone takes its own hosts back.
+        let is_new = zones.others.iter().all(|zone| zone.domain != *domain);
         for (host, plan) in self.owned_plans() {
-            let is_of_outer_zone = zones.scope.zone_of(host.as_str()).is_some_and(|zone| zone != domain);
+            let is_of_outer_zone = is_new && zones.scope.zone_of(host.as_str()).is_some();
             names.extend((is_of_outer_zone && would_move(host.as_str())).then(|| host.to_string()));
             let verified =
                 plan.custom_hosts.values().filter(|it| custom && it.verified && would_move(&it.name));
@@ -169,8 +184,12 @@ impl ZoneUse for Index {
 
     fn is_cleaned_up(&self, domain: &Zone) -> bool {
         let left = self.ledger().and_then(|ledger| Some(ledger.zones.get(domain)?.providers_to_vacate()));
+        // An outer zone has taken the hosts of a nested one, which can be applied again as long as it stays.
+        let is_left = |host: &Host| {
+            domain.contains(host.as_str()) && self.zone_of(host).domain.contains(domain.as_str())
+        };
         left.iter().flatten().all(|provider| self.has_vacated(domain, provider))
-            && self.hosts().iter().all(|host| self.zone_of(host).domain != *domain)
+            && !self.hosts().iter().any(is_left)
     }
 
     fn has_vacated(&self, domain: &Zone, provider: &DnsProviderSpec) -> bool {

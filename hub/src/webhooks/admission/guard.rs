@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fleetgate_shared::{
+    annotation::HOST,
     gateway::listeners::{self, Listeners},
     host_naming::{Host, is_label},
     route_kind::{RouteKind, traffic},
@@ -114,13 +115,18 @@ impl Admission {
         }
         admission::check_zone(scope, &namespace, host)?;
         // Browsers send a host's cookies to the names under it too.
-        let zone = scope.zone_of(host.as_str());
-        let parents = host.as_str().match_indices('.').map(|(dot, _)| &host.as_str()[dot + 1..]);
-        for parent in parents.take_while(|it| zone.is_some_and(|zone| it.len() > zone.as_str().len())) {
+        let tenant = admission::tenant(scope, &namespace);
+        for parent in scope.zone_of(host.as_str()).into_iter().flat_map(|zone| zone.hosts_above(host)) {
             let owner = self.index.plan(parent).and_then(|plan| plan.owner.clone());
-            if let Some(owner) = owner.filter(|owner| *owner != admission::tenant(scope, &namespace)) {
+            if let Some(owner) = owner.filter(|owner| *owner != tenant) {
                 return Err(format!("{host} is under another's host: {}", plan::taken(parent, &owner)));
             }
+        }
+        if let Some(under) = self.index.anothers_host_under(host, &tenant) {
+            return Err(format!(
+                "another namespace has {under}, which would get the cookies of {host}; choose another with the \
+                 annotation {HOST}"
+            ));
         }
         if scope.reserved_zone_of(host.as_str()).is_none() {
             return self

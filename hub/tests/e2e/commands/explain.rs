@@ -80,7 +80,7 @@ async fn explain_gives_the_one_reason_why_a_cluster_is_not_in_the_answer() {
 
     fleetgate(&site, &["explain", "nobody"])
         .await
-        .fails_saying(&["no Ingress has the host nobody.", "fleetgate status"]);
+        .fails_saying(&["no route has the host nobody.", "fleetgate status"]);
     fleetgate(&site, &["explain", "www.elsewhere.test"]).await.fails_saying(&[&site.zone]);
     fleetgate(&site, &["explain", "default/none"]).await.fails_saying(&["fleetgate.dev/managed"]);
 }

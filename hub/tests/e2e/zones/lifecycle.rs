@@ -53,3 +53,28 @@ async fn a_zones_hosts_outlast_bad_specs_a_restart_and_a_deletion_until_that_is_
     let answers = async || Ok(hub.dns().udp(&host, hickory_proto::rr::RecordType::A).await?.answers.len());
     eventually_equals("the number of answers", 0, answers).await;
 }
+
+#[tokio::test]
+async fn a_nested_zones_host_moves_out_only_when_confirmed_and_the_zone_can_take_it_back() {
+    let (site, hub) = Site::running().await;
+    let (east, domain) = (&site.east, format!("corp.{}", site.zone));
+    let spec = json!({"domain": domain, "ttl": "77s"});
+    add_zone(&site, "corp", spec.clone()).await;
+    let host = serve(east, &with(ingress("db"), &[("host", "db"), ("zone", &domain)])).await;
+    let has_its_ttl = async || {
+        let reply = hub.dns().udp(&host, hickory_proto::rr::RecordType::A).await?;
+        Ok(reply.answers.first().context("no answer")?.ttl == 77)
+    };
+    eventually_equals("the nested zone answers", true, has_its_ttl).await;
+    let full_name = json!({"fleetgate.dev/host": host, "fleetgate.dev/zone": null});
+    east.ingresses().patch("db", &json!({"metadata": {"annotations": full_name}})).await.unwrap();
+
+    site.objects(MANAGED_ZONES).delete("corp").await.unwrap();
+    eventually_reports(&hub, WAITING, 1.0).await;
+    assert!(has_its_ttl().await.unwrap());
+    site.command(&["confirm", "--yes"]).await.unwrap();
+    eventually_equals("the nested zone answers", false, has_its_ttl).await;
+
+    add_zone(&site, "corp", spec).await;
+    eventually_equals("the nested zone answers", true, has_its_ttl).await;
+}

@@ -34,6 +34,7 @@ async fn a_class_takes_only_new_hosts_and_a_name_belongs_to_the_innermost_zone()
     assert_eq!(serve(east, &choosing(&deep)).await, deep);
     resolves(hub.dns(), &deep, &[east.address()]).await;
     other.refuses(&choosing(&format!("login.{deep}")), "under another's host").await;
+    other.refuses(&choosing(&format!("eu.{outer}")), "would get the cookies").await;
     assert_eq!(serve(&other, &choosing(&closed)).await, closed);
     resolves(hub.dns(), &closed, &[east.address()]).await;
 

@@ -42,6 +42,12 @@ impl Zone {
         host.as_str().split_once('.').is_some_and(|(_, parent)| parent == self.0)
     }
 
+    /// The names between a host of this zone and the zone's own name.
+    pub fn hosts_above<'a>(&self, host: &'a Host) -> impl Iterator<Item = &'a str> + use<'a> {
+        let (name, length) = (host.as_str(), self.0.len());
+        name.match_indices('.').map(move |(dot, _)| &name[dot + 1..]).take_while(move |it| it.len() > length)
+    }
+
     /// The host of this zone with the same first label.
     pub fn adopt(&self, host: &Host) -> Host {
         Host(format!("{}.{self}", host.label()).into())

@@ -106,7 +106,7 @@ impl Case<'_> {
         require(self.verdict(), NOT_ACCEPTED, "accept it", |words| {
             format!(
                 "The Gateway {} refuses it ({words}). Check parentRefs and hostnames, or ask the Gateway's owner about \
-                 allowedRoutes.",
+                 allowedRoutes and whether its listeners are programmed.",
                 self.path
             )
         })

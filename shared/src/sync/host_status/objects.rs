@@ -97,9 +97,9 @@ pub(super) fn wanted(assignment: &Assignment, status: &Status, stored: Option<Ma
     let CopyState { unready, unpublished, unprobed, ignores_weight, .. } = (status.state.clone())
         .unwrap_or_else(|| CopyState { unready: pending(), unpublished: pending(), ..CopyState::default() });
     let ready = if unprobed {
-        "This copy has the host's rule and an address. Its probes, or all of this cluster's, are turned off."
+        "This copy has the host and an address. Its probes, or all of this cluster's, are turned off."
     } else {
-        "This copy has the host's rule, and an address that passes its probes."
+        "This copy has the host, and an address that passes its probes."
     };
     let unchecked = " Its Pods are not checked, since the hub may not watch this cluster's endpoints.";
     let ready = [ready, if status.follows_endpoints { "" } else { unchecked }].concat();

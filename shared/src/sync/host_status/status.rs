@@ -113,7 +113,7 @@ fn obstacle(route: &Route, host: &Host, desired: &Desired) -> Option<Cause> {
             Cause::new(
                 "NoAddress",
                 format!(
-                    "It is waiting for the {} controller to put an address into the status. Check the class.",
+                    "It is waiting for the {} controller to put an address into the status. Check that one runs for its class.",
                     if kind.is_of_gateway_api() { "Gateway" } else { kind.as_str() }
                 ),
             )
@@ -121,8 +121,8 @@ fn obstacle(route: &Route, host: &Host, desired: &Desired) -> Option<Cause> {
         _ => Cause::new(
             "NoEndpoints",
             format!(
-                "No Pod can take a request: {}. Check the Pods' readiness or, if the application scales to zero, set \
-                 {HEALTH_ENDPOINTS} to \"off\".",
+                "No Pod can take a request: {}. Check the backends and their Pods' readiness or, if the application scales \
+                 to zero, set {HEALTH_ENDPOINTS} to \"off\".",
                 route.no_endpoints.as_ref()?.cause
             ),
         ),

@@ -139,8 +139,13 @@ fn a_zone_that_cannot_be_put_in_force_gets_its_reason_and_disturbs_no_other() {
 fn a_bad_edit_leaves_the_former_spec_in_force() {
     let mut hub = Hub::with(1, json!({"domain": DOMAIN, "ttl": "60s"}));
     let before = hub.ledger.clone();
-    for spec in [json!({"domain": DOMAIN, "ttl": "soon"}), json!({"domain": "brand..test"})] {
-        assert_eq!(hub.apply("brand", spec), Some("Invalid"));
+    for (spec, reason) in [
+        (json!({"domain": DOMAIN, "ttl": "soon"}), "Invalid"),
+        (json!({"domain": "brand..test"}), "Invalid"),
+        (json!({"domain": "apps.test"}), "Duplicate"),
+        (json!({"domain": "shop.apps.test"}), "NamesInUse"),
+    ] {
+        assert_eq!(hub.apply("brand", spec), Some(reason));
         assert!(!hub.pass(60) && hub.ledger == before);
     }
 }
@@ -163,6 +168,19 @@ fn a_deletion_over_the_limit_or_with_classes_waits_until_it_is_cancelled_or_conf
         hub.pass(0);
         assert!(hub.entry().is_retired && hub.ledger.waiting.is_empty());
     }
+}
+
+#[test]
+fn a_deletion_that_would_move_one_host_to_another_zone_waits() {
+    let mut once_with_classes = Hub::with(1, json!({"domain": DOMAIN, "classes": ["internal"]}));
+    assert_eq!(once_with_classes.apply("brand", json!({"domain": DOMAIN})), None);
+    once_with_classes.delete();
+    assert!(once_with_classes.ledger.waiting[0].message.contains("in the default zone"));
+
+    let mut nested = Hub::with(1, json!({"domain": format!("h0.{DOMAIN}")}));
+    assert_eq!(nested.apply("outer", json!({"domain": DOMAIN})), None);
+    nested.delete();
+    assert!(nested.ledger.waiting[0].message.contains(&format!("as hosts of {DOMAIN}")));
 }
 
 #[test]

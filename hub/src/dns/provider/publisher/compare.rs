@@ -77,7 +77,9 @@ impl<P: Provider> Publisher<P> {
         let is_owned = diff::is_owned(found, &self.inputs.hub);
         // With no address of the hub's there, nothing is urgent. The host would otherwise give way to itself for ever.
         self.ledger.update(host, |entry| entry.is_withdrawing &= is_owned);
-        let is_new = !is_owned && records::has_addresses(&records);
+        let is_apex = self.inputs.is_apex(host);
+        let takes_apex = is_apex && !records.is_empty() && !records::claims_challenge_only(&records);
+        let is_new = !is_owned && (takes_apex || records::has_addresses(&records));
         let mut obstacle = None;
         if claim != Claim::Ours || is_new {
             obstacle = diff::obstacle(host, &self.inputs.hub, found)
@@ -103,7 +105,6 @@ impl<P: Provider> Publisher<P> {
         }
         self.ledger.update(host, |entry| entry.checked(obstacle.clone(), Instant::now()));
 
-        let is_apex = self.inputs.is_apex(host);
         if claim != Claim::Ours && is_owned {
             // After a restore, a cluster that has yet to report may have the route.
             if claim == Claim::Idle && (self.inputs.awaited)().is_empty() {
@@ -119,13 +120,15 @@ impl<P: Provider> Publisher<P> {
             kept.extend(records.into_iter().filter(|(key, _)| *key == Key::CHALLENGE));
             return Some(kept);
         }
-        if obstacle.is_some() && is_apex {
-            return Some(wanted::challenge_alone(records, &self.inputs.hub));
+        let Some(cause) = obstacle else { return Some(records) };
+        if is_apex {
+            let plan = (self.inputs.plan)(host).unwrap_or_default();
+            let allowed = wanted::wildcard_challenges(records, &plan, &self.inputs.hub);
+            if !allowed.is_empty() || records::claims_challenge_only(found) {
+                return Some(allowed);
+            }
         }
-        if let Some(cause) = obstacle {
-            self.note(host, |entry| entry.conflicts(cause));
-            return None;
-        }
-        Some(records)
+        self.note(host, |entry| entry.conflicts(cause));
+        None
     }
 }

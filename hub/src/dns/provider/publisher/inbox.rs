@@ -33,8 +33,9 @@ impl Inbox {
         let Some(plan) = plan else { return Records::new() };
         let (records, is_ours) = (wanted::records(host, plan, &inputs.hub, self.style), plan.name.is_ours());
         // The challenge of the zone's wildcard certificate is at the apex, whoever has the apex's addresses.
-        if inputs.is_apex(host) && (!is_ours || !records::has_addresses(&records)) {
-            wanted::challenge_alone(records, &inputs.hub)
+        let has_own = records::has_addresses(&records) || plan.challenges != plan.wildcard_challenges;
+        if inputs.is_apex(host) && !(is_ours && has_own) {
+            wanted::wildcard_challenges(records, plan, &inputs.hub)
         } else if is_ours {
             records
         } else {

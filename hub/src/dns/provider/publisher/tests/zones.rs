@@ -76,7 +76,10 @@ async fn the_challenge_of_the_apex_comes_and_goes_beside_a_foreign_address() {
         let (stage, is_ours) = (Stage::default(), name.is_ours());
         stage.world.lock().zone.insert(apex(), foreign(Kind::A));
         stage.world.lock().serving = 1;
-        stage.edit(&apex(), |plan| (plan.name, plan.challenges) = (name, texts(&["proof"])));
+        stage.edit(&apex(), |plan| {
+            (plan.name, plan.challenges, plan.wildcard_challenges) =
+                (name, texts(&["proof"]), texts(&["proof"]));
+        });
         stage.start();
         sleep(2 * REPAIR).await;
         let report = stage.world.lock().reports[&apex()].clone();
@@ -87,10 +90,37 @@ async fn the_challenge_of_the_apex_comes_and_goes_beside_a_foreign_address() {
         };
         assert_eq!((served, stage.take_writes().len()), (texts(&["proof"]), 1));
 
-        stage.edit(&apex(), |plan| plan.challenges.clear());
+        stage.edit(&apex(), |plan| (plan.challenges, plan.wildcard_challenges) = Default::default());
         sleep(2 * REPAIR).await;
         assert_eq!(stage.world.lock().zone[&apex()], foreign(Kind::A));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_namespace_gets_no_challenge_for_an_apex_whose_address_is_someone_elses() {
+    let stage = Stage::default();
+    stage.world.lock().zone.insert(apex(), foreign(Kind::A));
+    stage.edit(&apex(), |plan| plan.challenges = texts(&["own"]));
+    stage.start();
+    sleep(2 * REPAIR).await;
+    let report = stage.world.lock().reports[&apex()].clone();
+    assert!(matches!(report, Publication::Failed { reason: CONFLICT, .. }), "{report:?}");
+    assert_eq!(stage.take_writes().len(), 0);
+
+    let challenges = || crate::dns::provider::records::challenges(&stage.world.lock().zone[&apex()]);
+    stage.edit(&apex(), |plan| {
+        (plan.challenges, plan.wildcard_challenges) = (texts(&["own", "wild"]), texts(&["wild"]));
+    });
+    sleep(2 * REPAIR).await;
+    assert_eq!(challenges(), texts(&["wild"]));
+
+    stage.edit(&apex(), |plan| (plan.challenges, plan.wildcard_challenges) = (texts(&["own"]), texts(&[])));
+    sleep(2 * REPAIR).await;
+    assert_eq!(stage.world.lock().zone[&apex()], foreign(Kind::A));
+
+    stage.world.lock().zone.clear();
+    sleep(2 * REPAIR).await;
+    assert_eq!(challenges(), texts(&["own"]));
 }
 
 #[tokio::test(start_paused = true)]
