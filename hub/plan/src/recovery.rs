@@ -14,7 +14,7 @@ use crate::{after, answer::Candidates};
 /// A cluster may have been lost with the former hub, so a restored hub waits for it only this long.
 const PATIENCE: Duration = Duration::from_secs(3600);
 /// A replica may learn that a cluster has reported before it has the routes of that report.
-const GRACE: Duration = Duration::from_secs(5);
+pub const GRACE: Duration = Duration::from_secs(5);
 /// A cluster that the hub does not know, and that has failed its probes for this long, is really gone.
 const GONE_AFTER: Duration = Duration::from_secs(600);
 

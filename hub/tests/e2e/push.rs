@@ -19,7 +19,7 @@ async fn each_cluster_gets_its_own_url_and_the_hubs_ca_by_server_side_apply() {
 
         assert_eq!(pushed["metadata"]["managedFields"][0]["operation"], "Apply");
         assert!(pushed["metadata"]["labels"]["fleetgate.dev/hub"].is_string());
-        assert_eq!(items(&pushed["webhooks"]).len(), 3);
+        assert_eq!(items(&pushed["webhooks"]).len(), 7);
         for entry in items(&pushed["webhooks"]) {
             let url = entry["clientConfig"]["url"].as_str().unwrap();
             assert!(

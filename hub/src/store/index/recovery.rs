@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fleetgate_shared::epoch::Epoch;
 use jiff::Timestamp;
-use plan::recovery::awaited_until;
+use plan::{
+    after,
+    recovery::{GRACE, awaited_until},
+};
 
 use super::{Index, state::State};
 
@@ -44,8 +47,16 @@ impl Index {
     pub(super) fn note_cluster(&self, state: &State, name: &str) {
         let cluster = state.clusters.get(name);
         self.meet(state, cluster.and_then(|cluster| cluster.status.as_ref()?.epoch.as_ref()), name);
+        let has_reported =
+            cluster.is_some_and(|it| it.status.as_ref().is_none_or(|status| status.restored_at.is_none()));
         self.recovery.send_if_modified(|recovery| match cluster.and_then(|cluster| awaited_until(cluster)) {
             Some(until) => recovery.awaited.insert(name.into(), until).is_none(),
+            None if has_reported => {
+                if let Some(until) = recovery.awaited.get_mut(name) {
+                    *until = after(Timestamp::now(), GRACE).min(*until);
+                }
+                false
+            }
             None => recovery.awaited.remove(name).is_some(),
         });
     }

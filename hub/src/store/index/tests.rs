@@ -156,3 +156,17 @@ async fn a_mailbox_goes_once_its_cluster_has_left_and_no_task_holds_it() {
     sweep().await;
     assert_eq!(CLUSTERS.map(has_mail), [false, true]);
 }
+
+#[test]
+fn a_cluster_is_still_awaited_while_the_routes_of_its_first_report_may_be_on_their_way() {
+    let index = synced_index();
+    for (name, spec, is_awaited) in [("east", json!({}), true), ("west", json!({"drained": true}), false)] {
+        let mut cluster: WorkloadCluster = object(name, 1, json!({}));
+        cluster.status = serde_json::from_value(json!({"restoredAt": jiff::Timestamp::now()})).unwrap();
+        index.remember(cluster.clone());
+        assert!(index.awaited_clusters().contains(name));
+        let status = cluster.status.filter(|_| !is_awaited);
+        index.remember(WorkloadCluster { status, ..object(name, 2, spec) });
+        assert_eq!(index.awaited_clusters().contains(name), is_awaited);
+    }
+}

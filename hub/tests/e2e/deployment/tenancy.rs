@@ -89,12 +89,12 @@ async fn an_upgrade_that_changes_the_configuration_writes_it_once() {
     };
 
     let _new = front.start(&["--failure-policy=protect"]).await;
-    stays(Timer::Watches, (1, generation)).await;
+    stays(Timer::Watches, (3, generation)).await;
     old.process().stop().await.unwrap();
-    eventually_equals("the configuration", (3, generation + 1), state).await;
+    eventually_equals("the configuration", (7, generation + 1), state).await;
     old.start().await.unwrap();
     // Nor does it take the Lease back.
-    stays(Timer::Lease, (3, generation + 1)).await;
+    stays(Timer::Lease, (7, generation + 1)).await;
 }
 
 #[tokio::test]

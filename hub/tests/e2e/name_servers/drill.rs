@@ -114,6 +114,7 @@ async fn an_old_backup_takes_over_with_no_wrong_answer_and_the_old_hub_then_chan
             .await;
             cluster.settled("last-new").await;
         }
+        eventually_answers(&new_hub, &last, &site.addresses()).await;
         steadily_answers(Timer::Watches, &new_hub, &last, &site.addresses()).await;
 
         // It is still behind the endpoint, so it may get calls too. Its key for the newer host is outdated.
