@@ -102,7 +102,7 @@ async fn explain(hub: &HubObjects, flags: &Explain) -> anyhow::Result<()> {
         hub.leader(),
         hub.list::<WorkloadCluster>(),
         hub.policies(),
-        hub.certificates(&zones)
+        hub.certificates_in_use(&zones, &profile.scope)
     )?;
     drop(reading);
     let mut hosts: Vec<HostSummary> = records

@@ -4,12 +4,14 @@ use std::{collections::BTreeMap, ops::Deref, time::Duration};
 
 use anyhow::{Context, anyhow};
 use fleetgate_shared::{
-    api::{Certificate, CertificateStatus, NameServer, WorkloadCluster},
+    api::{Certificate, CertificateStatus, NameServer, RouteSlice, WorkloadCluster},
     kubernetes::{
         client,
         watch::{Watched, list},
     },
     ownership::Component,
+    route::KeyState,
+    scope::Scope,
     text::secret_text,
 };
 use jiff::{SignedDuration, Timestamp};
@@ -18,6 +20,7 @@ use k8s_openapi::{
     api::{coordination::v1::Lease, core::v1::Secret},
 };
 use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
+use plan::wildcard;
 
 use super::{location::Location, output::some_of};
 use crate::{
@@ -219,6 +222,28 @@ impl HubObjects {
             .into_iter()
             .map(|(host, status)| (host, CertificateSummary::of(status.as_ref(), now)))
             .collect())
+    }
+
+    /// As [`Self::certificates`], with a zone's wildcard for each host that needs a key and has no certificate of its own.
+    pub(super) async fn certificates_in_use(
+        &self,
+        zones: &ZonesInForce,
+        scope: &Scope,
+    ) -> anyhow::Result<BTreeMap<String, CertificateSummary>> {
+        let mut certificates = self.certificates(zones).await?;
+        if certificates.keys().all(|name| wildcard::domain_of(name).is_none()) {
+            return Ok(certificates);
+        }
+        for RouteSlice { spec, .. } in self.list().await? {
+            let keyed = spec.routes.iter().filter(|route| !route.mention && route.key != KeyState::NotNeeded);
+            for host in keyed.filter_map(|route| scope.host_of(&spec.cluster, route)) {
+                let shared = wildcard::beside(host.as_str()).and_then(|it| certificates.get(it.as_str()));
+                if let Some(shared) = shared.cloned() {
+                    certificates.entry(host.to_string()).or_insert(shared);
+                }
+            }
+        }
+        Ok(certificates)
     }
 
     /// The Secret that registers the cluster. A cluster with an agent has none.

@@ -37,7 +37,7 @@ pub(crate) async fn fleet(location: &Location, output: Output) -> anyhow::Result
         hub.leader(),
         hub.list::<WorkloadCluster>(),
         hub.list::<DNSRecord>(),
-        hub.certificates(&in_force),
+        hub.certificates_in_use(&in_force, &profile.scope),
         hub.list::<FleetWebhook>(),
     )?;
     let name_servers = hub.name_servers().await?;

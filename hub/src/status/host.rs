@@ -58,7 +58,7 @@ pub(crate) struct Standing {
     pub(crate) nearest_to: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct CertificateSummary {
     pub(crate) state: CertificateState,

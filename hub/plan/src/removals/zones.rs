@@ -225,6 +225,7 @@ impl Review<'_> {
             self.stored.waiting.iter().any(|it| it.cause == Cause::Zone && it.subject == domain.as_str());
         let waits = !hosts.is_empty() && (moves_hosts || was_waiting || self.exceeds_limit());
         if waits && !self.is_confirmed(Cause::Zone, domain.as_str(), "") {
+            let fate = if moves_hosts { "move or stop resolving" } else { "stop resolving" };
             let mut moved = String::new();
             moved.extend(
                 entry.had_classes.then_some(" Routes of its classes would get hosts in the default zone."),
@@ -233,7 +234,7 @@ impl Review<'_> {
                 format!(" Its chosen hosts would stay, and be published and certified as hosts of {outer}.")
             }));
             let message = format!(
-                "The ManagedZone {} no longer has {domain}, so {} hosts would stop resolving: {}.{moved}",
+                "The ManagedZone {} no longer has {domain}, so {} hosts would {fate}: {}.{moved}",
                 entry.name,
                 hosts.len(),
                 some_of(hosts.iter().map(|host| &host.host))

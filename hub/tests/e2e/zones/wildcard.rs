@@ -90,6 +90,8 @@ async fn two_hundred_preview_hosts_cost_one_order_and_the_apex_one_more() {
     site.host_ready(&hosts[199], "True").await;
     assert_eq!((server.orders(), site.names(CERTIFICATES).await.unwrap().len()), (2, 2));
     zone_says(&site, "InUse", "can pose as").await;
+    let explained = site.command(&["explain", &hosts[199]]).await.unwrap();
+    assert!(explained.contains("Certificate   expires in"), "{explained}");
 }
 
 #[tokio::test]

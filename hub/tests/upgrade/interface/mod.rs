@@ -27,7 +27,7 @@ impl Loss {
 }
 
 /// What this release changes on purpose. The changelog mentions many more names, which must go on working.
-const INTENDED: [(&str, &str); 1] = [("--eks-roles", "default")];
+const INTENDED: [(&str, &str); 2] = [("--eks-roles", "default"), ("issuer", "pattern")];
 
 fn assert_in_changelog(losses: impl IntoIterator<Item = Loss>) {
     let has_step = |loss: &Loss| {

@@ -136,7 +136,10 @@ impl Client {
     }
 
     fn silent(&self, error: &reqwest::Error) -> Failure {
-        self.says(Fault::Unavailable, format_args!("does not answer: {}", https::root_cause(error)))
+        self.says(
+            Fault::Unavailable,
+            format_args!("does not answer ({}); check that it runs at that URL", https::root_cause(error)),
+        )
     }
 }
 

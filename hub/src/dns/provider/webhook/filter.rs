@@ -1,5 +1,6 @@
 //! The names that a provider says it manages.
 
+use fleetgate_shared::host_naming::Zone;
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 
@@ -43,6 +44,13 @@ impl Filter {
         })
     }
 
+    /// Whether its lists show that it takes no name of the zone. Expressions cannot be judged so.
+    pub(super) fn leaves_out_all_of(&self, zone: &Zone) -> bool {
+        let has_expression = self.regex_include.is_some() || self.regex_exclude.is_some();
+        let has_part = self.include.iter().any(|domain| zone.contains(domain.trim_start_matches('.')));
+        !has_expression && !has_part && !self.takes(&format!("*.{zone}")) && !self.takes(zone.as_str())
+    }
+
     /// As in external-dns, expressions take the place of the lists, and a domain with a leading dot covers only the
     /// names under it.
     pub fn takes(&self, name: &str) -> bool {
@@ -80,5 +88,19 @@ mod tests {
             );
         }
         assert!(Filter::parse(br#"{"regexInclude": "("}"#).is_none());
+    }
+
+    #[test]
+    fn a_filter_that_takes_some_name_of_a_zone_does_not_leave_it_out() {
+        for (filter, is_left_out) in [
+            (r#"{"include": ["other.test"]}"#, true),
+            (r#"{"exclude": ["zone.test"]}"#, true),
+            (r#"{"include": ["eu.zone.test"]}"#, false),
+            (r#"{"include": [".test"]}"#, false),
+            (r#"{"regexInclude": "^shop"}"#, false),
+        ] {
+            let parsed = Filter::parse(filter.as_bytes()).unwrap();
+            assert_eq!(parsed.leaves_out_all_of(&"zone.test".parse().unwrap()), is_left_out, "{filter}");
+        }
     }
 }

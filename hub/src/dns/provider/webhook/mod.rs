@@ -190,7 +190,10 @@ impl Webhook {
                         "does not take the records at {name}; use one that can hold A, AAAA and TXT records"
                     )
                 } else {
-                    format!("has a domain filter that leaves out {name}; add {} to it", self.zone)
+                    format!(
+                        "has a domain filter that leaves out {name}; include {} and do not exclude that name",
+                        self.zone
+                    )
                 };
                 return Err(self.client.says(Fault::Rejected, what));
             }
@@ -242,6 +245,10 @@ impl Provider for Webhook {
         // A provider that was restarted may have another filter.
         if hosts.is_none() || self.filter.is_none() {
             self.filter = Some(self.client.negotiate().await?);
+        }
+        if self.filter.take_if(|filter| filter.leaves_out_all_of(&self.zone)).is_some() {
+            let what = format!("has a domain filter that leaves out {}; change that filter", self.zone);
+            return Err(self.client.says(Fault::Refused, what));
         }
         self.list().await?;
         self.failed.clear();
