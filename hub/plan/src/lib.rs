@@ -200,6 +200,16 @@ impl Plan {
         self.expires = Some(self.expires.map_or(time, |earlier| earlier.min(time)));
     }
 
+    /// Whether an earlier answer may have had an address that this one lacks. The stored answer cannot rule that out,
+    /// since a leader may have stored it and been lost before it reached the DNS provider.
+    pub fn may_have_lost_address(&self) -> bool {
+        let published: BTreeSet<_> =
+            self.answer.published().flat_map(|(_, addresses, _)| addresses).collect();
+        let mut stored = self.candidates.iter().flat_map(|it| it.last_published.values().flatten());
+        stored.any(|address| !published.contains(address))
+            || self.answer.published().count() < self.answer.standings.len()
+    }
+
     /// A digest of which clusters are in the answer.
     pub fn published_digest(&self) -> String {
         model::digest::of(

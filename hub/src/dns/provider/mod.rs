@@ -61,9 +61,15 @@ trait Provider: Send {
     /// Reads the records of these hosts, or of all hosts, whoever owns them. It may return more than was asked for.
     fn read(&mut self, hosts: Option<&[Host]>) -> impl Future<Output = Result<Contents, Failure>> + Send;
 
-    /// Those of the hosts that `read` can give quickly. The others wait for a listing of the zone.
+    /// Those of the hosts that `read` can give quickly. The others need `seek`, or a listing of the zone.
     fn quick_to_read(&self, hosts: &[Host]) -> Vec<Host> {
         hosts.to_vec()
+    }
+
+    /// Reads one page with some of these hosts, none of which is quick to read, and returns those. It makes them quick
+    /// to read, unless they have no records of the hub's.
+    fn seek(&mut self, hosts: &[Host]) -> impl Future<Output = Result<Vec<Host>, Failure>> + Send {
+        async { Ok(hosts.to_vec()) }
     }
 
     /// Lists one more page for the next `read` of all hosts, and returns whether that was the last. Other calls may come

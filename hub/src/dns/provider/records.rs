@@ -136,8 +136,7 @@ impl fmt::Display for Kind {
 
 /// The names between the host and the zone's apex, without either.
 pub(super) fn ancestors(zone: &Zone, host: &Host) -> Vec<Host> {
-    let names = host.as_str().match_indices('.').filter_map(|(dot, _)| host.as_str().get(dot + 1..));
-    names.filter(|name| *name != zone.as_str()).filter_map(|name| zone.host(name)).collect()
+    zone.hosts_above(host).filter_map(|name| zone.host(name)).collect()
 }
 
 /// The text of the ownership record.

@@ -121,7 +121,7 @@ async fn a_challenge_counts_as_published_only_once_its_change_is_in_sync() {
 }
 
 #[tokio::test]
-async fn a_failover_of_many_hosts_waits_for_no_listing_of_the_zone() {
+async fn a_failover_of_many_hosts_waits_for_no_listing_even_after_a_lost_write_or_leader() {
     let stage = Stage::running().await;
     let (site, [east, west]) = (&stage.site, stage.site.addresses());
     let mut hosts = Vec::new();
@@ -135,9 +135,30 @@ async fn a_failover_of_many_hosts_waits_for_no_listing_of_the_zone() {
     stage.front.lock().stalls_listings = true;
     eventually_equals("\"a repair is listing\"", true, async || Ok(stage.front.lock().stalled > 0)).await;
 
-    site.steer(site.west.name(), json!({"drained": true})).await;
+    let drains = async |east: bool, west: bool| {
+        site.steer(site.east.name(), json!({"drained": east})).await;
+        site.steer(site.west.name(), json!({"drained": west})).await;
+    };
+    let all_have = async |shares: &[(IpAddr, u8)]| {
+        for host in &hosts {
+            stage.weighs(host, shares).await;
+        }
+    };
+    drains(false, true).await;
+    all_have(&[(east, 100)]).await;
+    drains(false, false).await;
+    all_have(&[(east, 100), (west, 100)]).await;
 
+    stage.front.lock().loses_writes = true;
+    drains(false, true).await;
     for host in &hosts {
-        stage.weighs(host, &[(east, 100)]).await;
+        not_ready(site, host, "ProviderUnavailable").await;
     }
+    stage.front.lock().loses_writes = false;
+    all_have(&[(east, 100)]).await;
+
+    stage.hub.process().stop().await.unwrap();
+    drains(true, false).await;
+    stage.hub.start().await.unwrap();
+    all_have(&[(west, 100)]).await;
 }

@@ -32,6 +32,8 @@ pub(super) struct Front {
     /// A listing of the whole zone never ends, as if the zone were endless.
     pub(super) stalls_listings: bool,
     pub(super) stalled: usize,
+    /// A write gets an answer that does not say whether it was made. It is not.
+    pub(super) loses_writes: bool,
     /// The writes that reached moto.
     pub(super) writes: Vec<String>,
 }
@@ -74,6 +76,9 @@ impl Stage {
             if lists_zone && shared.lock().stalls_listings {
                 shared.lock().stalled += 1;
                 std::future::pending::<()>().await;
+            }
+            if method == Method::POST && shared.lock().loses_writes {
+                return (StatusCode::BAD_GATEWAY, String::new());
             }
             let refusal = shared.lock().judge(&method, uri.path(), &body);
             if let Some(code) = refusal {

@@ -6,7 +6,7 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use data_encoding::BASE64;
 use fleetgate_local_setup::{
     net::fresh_address,
@@ -20,6 +20,7 @@ use tokio::{
     task::JoinSet,
 };
 
+use super::{add_zone, apply_zone, on_bind};
 use crate::fixture::*;
 
 const NAME: &str = "brand";
@@ -129,4 +130,37 @@ async fn a_zone_waits_for_its_secret_outlasts_it_and_is_cleaned_from_its_former_
     site.command(&["zone", "clean", "--forget", NAME]).await.unwrap();
     has_no_former_provider(&site).await;
     assert_eq!(new.dns().addresses(&host).await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn a_provider_that_hangs_delays_no_other_zone() {
+    let (site, _hub) = Site::running().await;
+    let listener = TcpListener::bind((fresh_address().unwrap(), 0)).await.unwrap();
+    let domain = format!("brand-{}", site.zone);
+    let bind = Bind::start(site.control.fleet(), &domain, "").await.unwrap();
+    let provider = on_bind(&site, &bind).await;
+    let mut hanging = provider.clone();
+    hanging["rfc2136"]["server"] = listener.local_addr().unwrap().to_string().into();
+    apply_zone(&site, "hanging", json!({"domain": format!("hanging-{}", site.zone), "dnsProvider": hanging}))
+        .await;
+    add_zone(&site, NAME, json!({"domain": domain, "dnsProvider": provider})).await;
+    let host = format!("shop.{domain}");
+    let ingress = annotated("shop", "fleetgate.dev/host", &host);
+    eventually("the host is admitted", async || site.east.ingresses().apply(&ingress).await).await;
+
+    eventually("a change is published from start to end while one call hangs", async || {
+        let (mut call, _) = listener.accept().await?;
+        let address = fresh_address()?;
+        let change = async {
+            site.east.set_addresses("shop", &[address]).await;
+            holds(&bind, &host, &[address]).await;
+        };
+        let mut ignored = tokio::io::sink();
+        tokio::select! {
+            biased;
+            _ = tokio::io::copy(&mut call, &mut ignored) => bail!("the hub gave the call up first"),
+            () = change => Ok(()),
+        }
+    })
+    .await;
 }

@@ -13,6 +13,7 @@ use fleetgate_shared::{
     ownership::HubId,
     scheduling::{Backoff, WorkQueue},
 };
+use futures::FutureExt;
 use plan::{Plan, Publication};
 use tokio::time::Instant;
 
@@ -26,8 +27,8 @@ use super::{
 use crate::metrics::Metrics;
 
 const REPAIR_RETRY: Duration = Duration::from_secs(5);
-/// The limit on retries of rejected hosts, on polls, and on health checks made or deleted, in one round. Each takes a
-/// request, which delays new changes.
+/// The limit on retries of rejected hosts, on polls, on pages read for withdrawals, and on health checks made or
+/// deleted, in one round. Each takes a request, which delays new changes.
 const SAMPLE_SIZE: usize = 4;
 
 type Plans = Box<dyn Fn(&Host) -> Option<Arc<Plan>> + Send + Sync>;
@@ -81,6 +82,8 @@ pub(super) struct Publisher<P> {
     inbox: Inbox,
     ledger: Ledger,
     repair_at: Instant,
+    /// Whether every host has been compared with the provider since this replica began to lead.
+    has_repaired: bool,
     /// Whether the last round ran out of calls for health checks.
     has_checks_left: bool,
     /// Whether this round has read the provider. One that has not says nothing about its health.
@@ -111,6 +114,7 @@ impl<P: Provider> Publisher<P> {
             inbox: Inbox::new(style),
             ledger: Ledger::default(),
             repair_at: Instant::now(),
+            has_repaired: false,
             has_checks_left: false,
             has_read: false,
             stalled_since: None,
@@ -161,11 +165,15 @@ impl<P: Provider> Publisher<P> {
 
     fn refresh(&mut self, host: &Host) {
         let plan = (self.inputs.plan)(host);
+        let is_inherited = !self.has_repaired && self.ledger.get(host).is_none();
         self.ledger.want(
             host,
             self.inbox.wanted(&self.inputs, host, plan.as_deref()),
             Claim::of(plan.as_deref()),
         );
+        if is_inherited && plan.as_deref().is_some_and(Plan::may_have_lost_address) {
+            self.ledger.update(host, |entry| entry.is_withdrawing = true);
+        }
         // Always report the host's state again. The index drops it with the plan, which may have been removed and
         // recreated since.
         self.note(host, |entry| {
@@ -188,8 +196,8 @@ impl<P: Provider> Publisher<P> {
         let now = Instant::now();
         let mut due = self.ledger.hosts(|entry| entry.is_due(now) && !entry.is_suspect());
         due.extend(self.sample_hosts(|entry| entry.is_due(now) && entry.is_suspect()));
-        let quick = self.provider.quick_to_read(&due);
-        let is_urgent = quick.iter().any(|host| self.is_withdrawing(host));
+        let quick = self.reach_withdrawals(&due).await?;
+        let is_urgent = due.iter().any(|host| self.is_withdrawing(host));
         let needs_listing = self.repair_at <= now || quick.len() < due.len();
 
         let mut is_repaired = false;
@@ -207,10 +215,38 @@ impl<P: Provider> Publisher<P> {
                 progress => is_repaired = progress == Repair::Done,
             }
         }
+        self.has_repaired |= is_repaired;
         if !is_repaired && (!quick.is_empty() || self.has_checks_left) {
             self.publish(quick, false).await?;
         }
         self.poll().await
+    }
+
+    /// Returns those of the hosts that are quick to read. If no withdrawal is among them, it first reads the pages that
+    /// have some: a new leader knows no records yet, and a write that got no answer leaves its hosts' records unknown.
+    async fn reach_withdrawals(&mut self, due: &[Host]) -> Result<Vec<Host>, Failure> {
+        let quick = self.provider.quick_to_read(due);
+        let mut distant = Vec::from_iter(due.iter().filter(|host| self.is_withdrawing(host)).cloned());
+        if distant.is_empty() || quick.iter().any(|host| self.is_withdrawing(host)) {
+            return Ok(quick);
+        }
+        let mut read = BTreeSet::new();
+        for _ in 0..SAMPLE_SIZE {
+            let page = self.provider.seek(&distant).await;
+            read.extend(self.count("read", page)?);
+            distant.retain(|host| !read.contains(host));
+            if distant.is_empty()
+                || self.inbox.withdrawal(&self.inputs, &self.ledger).now_or_never().is_some()
+            {
+                break;
+            }
+        }
+        let quick = self.provider.quick_to_read(due);
+        // The rest have no address of the hub's to withdraw.
+        for host in read.difference(&quick.iter().cloned().collect()) {
+            self.ledger.update(host, |entry| entry.is_withdrawing = false);
+        }
+        Ok(quick)
     }
 
     /// Lists a page of the zone, and compares all hosts if it was the last.

@@ -3,6 +3,7 @@
 mod api;
 mod health_checks;
 mod mirror;
+mod order;
 mod sets;
 
 use std::{
@@ -27,6 +28,7 @@ use self::{
     api::Api,
     health_checks::HealthChecks,
     mirror::{Mirror, Position},
+    order::{Stretch, may_precede_records_of},
 };
 use super::{
     Failure, Fault, Provider,
@@ -41,6 +43,8 @@ use crate::store::writer::Gate;
 const FEW_HOSTS: usize = 3;
 /// The page size for listing one host. It fits the host's 100 weighted records, and few of other hosts'.
 const SHORT_PAGE: i32 = 110;
+/// The most that Route 53 lists at once.
+const FULL_PAGE: i32 = 300;
 /// How long Route 53 generally takes to spread a change.
 const SPREAD: Duration = Duration::from_secs(60);
 
@@ -152,19 +156,22 @@ impl Route53 {
         Ok((page.resource_record_sets, page.is_truncated.then_some(next)))
     }
 
-    /// The list is sorted by reversed labels, so a host's names are adjacent.
-    async fn read_host(&mut self, host: &Host) -> Result<Records, Failure> {
-        let mut contents = Contents::new();
+    /// Lists from the host on, at least to the end of its records. The mirror learns of the neighbours too.
+    async fn read_from(&mut self, host: &Host, size: i32) -> Result<(Records, Stretch), Failure> {
+        let (mut contents, mut stretch) = (Contents::new(), Stretch { first: host.clone(), next: None });
         let mut start = Some(Position { name: Some(format!("{host}.")), ..Position::default() });
         while let Some(position) = start {
-            let (listed, next) = self.page(position, Some(SHORT_PAGE)).await?;
+            let (listed, next) = self.page(position, Some(size)).await?;
             listed.iter().for_each(|set| sets::file(&self.zone, set, &mut contents));
-            start =
-                next.filter(|next| may_precede_records_of(host, next.name.as_deref().unwrap_or_default()));
+            stretch.next = next.as_ref().map(|next| next.name.clone().unwrap_or_default());
+            start = next.filter(|_| stretch.next.as_ref().is_some_and(|it| may_precede_records_of(host, it)));
         }
         let records = contents.remove(host).unwrap_or_default();
         self.mirror.note(host, records.clone());
-        Ok(records)
+        for (neighbour, records) in contents.into_iter().filter(|(it, _)| stretch.covers(it)) {
+            self.mirror.note(&neighbour, records);
+        }
+        Ok((records, stretch))
     }
 
     async fn read_hosts(&mut self, hosts: &[Host]) -> Result<Contents, Failure> {
@@ -172,13 +179,13 @@ impl Route53 {
         for host in hosts {
             let records = match self.mirror.owned(host, &self.hub).filter(|_| hosts.len() > FEW_HOSTS) {
                 Some(known) => known.clone(),
-                None => self.read_host(host).await?,
+                None => self.read_from(host, SHORT_PAGE).await?.0,
             };
             contents.insert(host.clone(), records);
             if self.mirror.owned(host, &self.hub).is_none() {
                 // One of them may be delegated.
                 for name in ancestors(&self.zone, host) {
-                    let records = self.read_host(&name).await?;
+                    let (records, _) = self.read_from(&name, SHORT_PAGE).await?;
                     contents.insert(name, records);
                 }
             }
@@ -213,14 +220,6 @@ impl Route53 {
     }
 }
 
-/// Other hosts may be under this one, and under the apex the whole zone is. Nearly all sort after its own names.
-fn may_precede_records_of(host: &Host, name: &str) -> bool {
-    let name = format!(".{name}");
-    let Some(above) = name.strip_suffix(&format!(".{host}.")) else { return false };
-    let label = above.rsplit('.').next().unwrap_or_default();
-    label < "_fleetgate" || label.starts_with("_fleetgate")
-}
-
 impl Provider for Route53 {
     fn weights(&self) -> Weights {
         if self.options.health_checks { Weights::AwsChecked } else { Weights::Aws }
@@ -245,6 +244,14 @@ impl Provider for Route53 {
         let known =
             Vec::from_iter(hosts.iter().filter(|host| self.mirror.owned(host, &self.hub).is_some()).cloned());
         if hosts.len() - known.len() <= FEW_HOSTS { hosts.to_vec() } else { known }
+    }
+
+    async fn seek(&mut self, hosts: &[Host]) -> Result<Vec<Host>, Failure> {
+        let Some(first) = hosts.iter().min_by_key(|host| order::rank(host.as_str())) else {
+            return Ok(Vec::new());
+        };
+        let (_, stretch) = self.read_from(first, FULL_PAGE).await?;
+        Ok(hosts.iter().filter(|host| *host == first || stretch.covers(host)).cloned().collect())
     }
 
     async fn list_page(&mut self) -> Result<bool, Failure> {
@@ -319,18 +326,5 @@ impl Provider for Route53 {
 
     async fn tend_checks(&mut self, wanted: &BTreeSet<Target>) -> Option<Result<(), Failure>> {
         self.checks.tend(&mut self.api, wanted).await
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn reading_the_apex_stops_before_the_other_hosts() {
-        let apex = "zone.test".parse::<Zone>().unwrap().host("zone.test").unwrap();
-        let goes_on = |prefix| may_precede_records_of(&apex, &format!("{prefix}zone.test."));
-        assert!(["", "1.", "_acme-challenge.", "_fleetgate-0a.", "de._fleetgate."].into_iter().all(goes_on));
-        assert!(!["a.", "_fleetgate.shop.", "other"].into_iter().any(goes_on));
     }
 }
