@@ -2,7 +2,7 @@
 
 use super::health::Health;
 
-const FAILURES_TO_FALL: u32 = 3;
+pub const FAILURES_TO_FALL: u32 = 3;
 const SUCCESSES_TO_RISE: u32 = 4;
 /// How many closes in a row show that a process reacts to probes. One is not enough, because a process that never
 /// reacts also closes its connections when it exits.
@@ -49,6 +49,11 @@ impl HealthTracker {
     /// Goes on from a stored verdict, which then changes by the usual thresholds.
     pub fn resume(health: Health) -> Self {
         Self { has_answered: health.has_answered() || health == Health::Moved, health, ..Self::default() }
+    }
+
+    /// Whether a failure of the target would be news, because it has answered and is not down.
+    pub fn is_trusted(&self) -> bool {
+        self.has_answered && !matches!(self.health, Health::Down { .. })
     }
 
     pub fn count(&mut self, result: Result<(), String>) {

@@ -1,28 +1,41 @@
 //! One probe, and whose fault it is if it fails.
 
 use std::{
+    future::pending,
     io::{self, ErrorKind},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
     time::Duration,
 };
 
+use futures::{FutureExt, future::select_all};
 use http::{
     Request,
     header::{CONNECTION, HOST, USER_AGENT},
 };
 use hyper_util::rt::TokioIo;
-use plan::answer::{health, thresholds::Reaction};
+use plan::answer::{
+    health,
+    thresholds::{FAILURES_TO_FALL, Reaction},
+};
 use rustls::pki_types::ServerName;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
+    time::sleep,
 };
 use tokio_rustls::TlsConnector;
 
-use super::INTERVAL;
+use super::{INTERVAL, slots::Queue};
 use crate::hosts::own_trouble::{Patience, is_shortage};
 
 const DEADLINE: Duration = Duration::from_secs(2);
+/// When each further connection starts beside one that has no answer yet. The first is later than any round trip on
+/// earth, so that a healthy address gets one connection.
+const CONFIRMATIONS: [Duration; FAILURES_TO_FALL as usize - 1] =
+    [Duration::from_millis(500), Duration::from_millis(700)];
+/// A lost SYN is sent again after 1 s, and the last confirmation has time for that too.
+const CONFIRMED_AFTER: Duration = Duration::from_millis(1800);
 /// A server may hang up on a client that keeps it waiting for longer than this.
 const TOLERATED_DELAY: Duration = Duration::from_secs(1);
 /// A TLS ClientHello that offers no usable cipher, so a server refuses it at once and signs nothing. Its
@@ -31,21 +44,24 @@ const HELLO: &[u8; 50] = b"\x16\x03\x01\x00\x2d\x01\x00\x00\x29\x03\x03\
                            fleetgate health probe .....\r\n\r\n\
                            \x00\x00\x02\x00\x00\x01\x00";
 const NO_ANSWER: &str = "no answer in 2 s";
+const NO_CONNECTION: &str = "no answer in 1.8 s";
 
 pub(super) enum Fault {
     /// The cause is shown to users, so it includes nothing from a response but the status code.
     Target(String),
+    /// As many connections as it takes to withdraw an address got no answer, side by side.
+    Confirmed(String),
     /// This process could not run the probe, which so says nothing about the target.
     Own(String),
 }
 
 /// The TCP probe. It waits for a reply or a close, because the kernel accepts connections even for a frozen process.
 pub(super) async fn tcp(
+    mut stream: TcpStream,
     address: SocketAddr,
     must_react: bool,
     patience: &mut Patience,
 ) -> Result<Reaction, Fault> {
-    let mut stream = connect(address, patience).await?;
     let reaction = async {
         // On port 80, only close the sending side. Sending `HELLO` would add a line to the access log every second.
         if address.port() == 80 { stream.shutdown().await } else { stream.write_all(HELLO).await }?;
@@ -88,13 +104,37 @@ pub(super) async fn http(
 }
 
 pub(super) async fn connect(address: SocketAddr, patience: &mut Patience) -> Result<TcpStream, Fault> {
-    match patience.within(DEADLINE, TcpStream::connect(address)).await {
-        Some(Ok(stream)) => Ok(stream),
-        Some(Err(error)) if is_shortage(&error) || is_out_of_ports(&error, address) => {
-            Err(Fault::Own(error.to_string()))
-        }
-        Some(Err(error)) => Err(Fault::Target(format!("TCP: {}", error.kind()))),
-        None => Err(Fault::Target(NO_ANSWER.into())),
+    let outcome = patience.within(DEADLINE, TcpStream::connect(address)).await;
+    outcome.ok_or_else(|| Fault::Target(NO_ANSWER.into()))?.map_err(|error| blame(&error, address))
+}
+
+/// Like [`connect`], but does not wait for a silent address to time out before it asks again.
+pub(super) async fn connect_or_confirm(
+    address: SocketAddr,
+    queue: &Queue<'_>,
+    patience: &mut Patience,
+) -> Result<TcpStream, Fault> {
+    let started = &AtomicU32::new(1);
+    let confirmation = async |delay| {
+        sleep(delay).await;
+        let Some(_slot) = queue.spare() else { return pending().await };
+        started.fetch_add(1, Relaxed);
+        TcpStream::connect(address).await
+    };
+    let attempts = CONFIRMATIONS.map(|delay| confirmation(delay).boxed());
+    let attempts = select_all([TcpStream::connect(address).boxed()].into_iter().chain(attempts));
+    match patience.within(CONFIRMED_AFTER, attempts).await {
+        Some((outcome, ..)) => outcome.map_err(|error| blame(&error, address)),
+        None if started.load(Relaxed) == FAILURES_TO_FALL => Err(Fault::Confirmed(NO_CONNECTION.into())),
+        None => Err(Fault::Target(NO_CONNECTION.into())),
+    }
+}
+
+fn blame(error: &io::Error, address: SocketAddr) -> Fault {
+    if is_shortage(error) || is_out_of_ports(error, address) {
+        Fault::Own(error.to_string())
+    } else {
+        Fault::Target(format!("TCP: {}", error.kind()))
     }
 }
 

@@ -7,14 +7,17 @@ use std::{sync::Arc, time::Duration};
 
 use plan::answer::{
     health::{Health, Probed, Target},
-    thresholds::{HealthTracker, Reactions},
+    thresholds::{FAILURES_TO_FALL, HealthTracker, Reactions},
 };
 use prometheus::{Histogram, HistogramOpts, IntCounterVec, Opts, Registry, exponential_buckets};
 use rustix::process::{Resource, getrlimit};
 use tokio::time::{Instant, sleep_until};
 use tokio_rustls::TlsConnector;
 
-use self::{attempt::Fault, slots::Slots};
+use self::{
+    attempt::Fault,
+    slots::{Queue, Slots},
+};
 use super::own_trouble::Patience;
 use crate::{
     certificates::tls,
@@ -25,6 +28,8 @@ use crate::{
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Longer than `INTERVAL`, because each host has its own HTTP probe, while all hosts at an address share one TCP probe.
 const HTTP_INTERVAL: Duration = Duration::from_secs(2);
+/// The pause after a trusted address has failed a TCP probe. Only then is it asked more often.
+const CONFIRM_AFTER: Duration = Duration::from_millis(150);
 
 pub(crate) struct Prober {
     tls: TlsConnector,
@@ -83,22 +88,28 @@ impl Prober {
             sleep_until(due).await;
             let slot = queue.enter(is_slow).await;
             let (started, mut patience) = (Instant::now(), Patience::new());
-            let result = self.probe(&target, &mut reactions, &has_reacted, &mut patience).await;
+            // An HTTP probe is not hurried: an application's short hiccup is more common than a load balancer's.
+            let confirming = (target.request.is_none() && tracker.is_trusted()).then_some(&queue);
+            let result = self.probe(&target, confirming, &mut reactions, &has_reacted, &mut patience).await;
             drop(slot);
             self.delay.observe((started - due + patience.own_delay()).as_secs_f64());
             is_slow = patience.used >= INTERVAL;
             due = (started + std::mem::replace(&mut pause, interval)).max(Instant::now());
-            let (outcome, verdict) = match result {
-                Ok(()) => ("passed", Some(Ok(()))),
-                Err(Fault::Target(cause)) => ("failed", Some(Err(cause))),
+            let (outcome, verdicts) = match result {
+                Ok(()) => ("passed", Some((Ok(()), 1))),
+                Err(Fault::Target(cause)) => ("failed", Some((Err(cause), 1))),
+                Err(Fault::Confirmed(cause)) => ("failed", Some((Err(cause), FAILURES_TO_FALL))),
                 Err(Fault::Own(cause)) => {
                     tracing::debug!(?target, cause, "a probe gives no verdict");
                     ("skipped", None)
                 }
             };
             self.probes.with_label_values(&[outcome]).inc();
-            if let Some(verdict) = verdict {
-                count(&mut tracker, &target, verdict);
+            if let Some((verdict, times)) = verdicts {
+                (0..times).for_each(|_| count(&mut tracker, &target, verdict.clone()));
+                if verdict.is_err() && confirming.is_some() && tracker.is_trusted() {
+                    due = due.min(Instant::now() + CONFIRM_AFTER);
+                }
                 note(Probed { health: tracker.health.clone(), has_reacted: reactions.is_reactive });
             }
         }
@@ -107,6 +118,7 @@ impl Prober {
     async fn probe(
         &self,
         target: &Target,
+        confirming: Option<&Queue<'_>>,
         reactions: &mut Reactions,
         has_reacted: impl Fn() -> bool,
         patience: &mut Patience,
@@ -114,11 +126,17 @@ impl Prober {
         if let Some(request) = &target.request {
             return attempt::http(&self.tls, target.address, request, patience).await;
         }
+        let connected = match confirming {
+            Some(queue) => attempt::connect_or_confirm(target.address, queue, patience).await,
+            None => attempt::connect(target.address, patience).await,
+        };
         if target.silent {
-            return attempt::connect(target.address, patience).await.map(drop);
+            return connected.map(drop);
         }
         reactions.is_reactive = reactions.is_reactive || has_reacted();
-        let reaction = attempt::tcp(target.address, reactions.is_reactive, patience).await;
+        let reaction =
+            async { attempt::tcp(connected?, target.address, reactions.is_reactive, patience).await };
+        let reaction = reaction.await;
         if !matches!(reaction, Err(Fault::Own(_))) {
             reactions.count(reaction.as_ref().ok());
         }

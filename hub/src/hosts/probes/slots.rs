@@ -63,6 +63,11 @@ impl Slots {
 }
 
 impl Queue<'_> {
+    /// A slot for one more connection of a TCP probe that is turning out slow, if one is free.
+    pub(super) fn spare(&self) -> Option<SemaphorePermit<'_>> {
+        self.slots.tcp.0[usize::from(true)].try_acquire().ok()
+    }
+
     pub(super) async fn enter(&self, is_slow: bool) -> [Option<SemaphorePermit<'_>>; 2] {
         match &self.at_address {
             Some(pools) => [pools.enter(is_slow).await, self.slots.http.enter(is_slow).await],
