@@ -155,6 +155,8 @@ pub struct Plan {
     pub unreadable: Vec<String>,
     /// What the host's users have to do about the custom hosts that are not certified.
     pub notices: Vec<String>,
+    /// The DNSRecord says that its answer has not reached the DNS provider.
+    pub provider_lags: bool,
     /// When the plan must be recomputed even if no input changes.
     pub expires: Option<Timestamp>,
 }
@@ -200,27 +202,28 @@ impl Plan {
         self.expires = Some(self.expires.map_or(time, |earlier| earlier.min(time)));
     }
 
-    /// Whether an earlier answer may have had an address that this one lacks. The stored answer cannot rule that out,
-    /// since a leader may have stored it and been lost before it reached the DNS provider.
+    /// Whether the DNS provider may have an address that this answer lacks, by what the last leader has stored.
     pub fn may_have_lost_address(&self) -> bool {
         let published: BTreeSet<_> =
             self.answer.published().flat_map(|(_, addresses, _)| addresses).collect();
         let mut stored = self.candidates.iter().flat_map(|it| it.last_published.values().flatten());
-        stored.any(|address| !published.contains(address))
-            || self.answer.published().count() < self.answer.standings.len()
+        self.provider_lags || stored.any(|address| !published.contains(address))
     }
 
-    /// A digest of which clusters are in the answer.
+    /// A digest of the clusters and addresses that are in the answer.
     pub fn published_digest(&self) -> String {
-        model::digest::of(
-            &self.answer.published().map(|(cluster, ..)| cluster.as_bytes()).collect::<Vec<&[u8]>>(),
-        )
+        let published =
+            self.answer.published().map(|(cluster, addresses, _)| format!("{cluster}{addresses:?}"));
+        model::digest::of(&[String::from_iter(published).as_bytes()])
     }
 }
 
 pub fn host(facts: &Facts<'_>) -> Plan {
     let mut plan = Plan { owner: ownership::owner(facts), ..Plan::default() };
     plan.name = shared_zone::state(facts, plan.owner.as_deref());
+    let synced =
+        facts.record.and_then(|record| record.status.as_ref()?.conditions.get(record::PROVIDER_SYNCED));
+    plan.provider_lags = synced.is_some_and(|condition| condition.status != "True");
     let owned = ownership::note_requests(facts, &mut plan);
     custom::decide(
         facts,

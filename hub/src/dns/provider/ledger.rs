@@ -63,7 +63,7 @@ pub(super) struct Entry {
     obstacle: Option<String>,
     /// When to look again whether the name is free.
     recheck: Option<Instant>,
-    /// A digest of which clusters are published, from the same plan as `wanted`.
+    /// A digest of what is published, from the same plan as `wanted`.
     pub(super) published_digest: String,
     /// Why a record lacks the health check that it should have.
     pub(super) caveat: Option<String>,

@@ -144,21 +144,39 @@ async fn a_failover_of_many_hosts_waits_for_no_listing_even_after_a_lost_write_o
             stage.weighs(host, shares).await;
         }
     };
+    stage.front.lock().loses_an_answer = true;
     drains(false, true).await;
     all_have(&[(east, 100)]).await;
+
+    let lose_writes_of = async |east: bool, west: bool| {
+        stage.front.lock().loses_writes = true;
+        drains(east, west).await;
+        for host in &hosts {
+            not_ready(site, host, "ProviderUnavailable").await;
+        }
+    };
     drains(false, false).await;
     all_have(&[(east, 100), (west, 100)]).await;
-
-    stage.front.lock().loses_writes = true;
-    drains(false, true).await;
-    for host in &hosts {
-        not_ready(site, host, "ProviderUnavailable").await;
-    }
+    lose_writes_of(true, false).await;
     stage.front.lock().loses_writes = false;
+    all_have(&[(west, 100)]).await;
+    assert_eq!(operations(&stage.hub, "write", "rejected").await, 0.0);
+
+    // The withdrawal comes while no replica leads.
+    stage.hub.process().stop().await.unwrap();
+    drains(false, true).await;
+    stage.hub.start().await.unwrap();
     all_have(&[(east, 100)]).await;
 
+    // The leader has stored the withdrawal, and is lost before it is written.
+    drains(false, false).await;
+    all_have(&[(east, 100), (west, 100)]).await;
+    for host in &hosts {
+        site.host_ready(host, "True").await;
+    }
+    lose_writes_of(true, false).await;
     stage.hub.process().stop().await.unwrap();
-    drains(true, false).await;
+    stage.front.lock().loses_writes = false;
     stage.hub.start().await.unwrap();
     all_have(&[(west, 100)]).await;
 }

@@ -32,8 +32,10 @@ pub(super) struct Front {
     /// A listing of the whole zone never ends, as if the zone were endless.
     pub(super) stalls_listings: bool,
     pub(super) stalled: usize,
-    /// A write gets an answer that does not say whether it was made. It is not.
+    /// Writes get HTTP 502, and are not made.
     pub(super) loses_writes: bool,
+    /// The next write is made, and gets HTTP 502.
+    pub(super) loses_an_answer: bool,
     /// The writes that reached moto.
     pub(super) writes: Vec<String>,
 }
@@ -86,9 +88,13 @@ impl Stage {
                     format!("<Error><Type>Sender</Type><Code>{code}</Code><Message>no</Message></Error>");
                 return (StatusCode::BAD_REQUEST, format!("<ErrorResponse>{error}</ErrorResponse>"));
             }
+            let loses_answer = method == Method::POST && std::mem::take(&mut shared.lock().loses_an_answer);
             let request = client.request(method, format!("http://{target}{uri}")).headers(headers).body(body);
             let response = request.send().await.unwrap();
             let (status, text) = (response.status(), response.text().await.unwrap());
+            if loses_answer {
+                return (StatusCode::BAD_GATEWAY, String::new());
+            }
             (status, if shared.lock().pending { text.replace("INSYNC", "PENDING") } else { text })
         };
         let mut server = JoinSet::new();

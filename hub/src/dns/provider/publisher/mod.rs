@@ -197,7 +197,9 @@ impl<P: Provider> Publisher<P> {
         let mut due = self.ledger.hosts(|entry| entry.is_due(now) && !entry.is_suspect());
         due.extend(self.sample_hosts(|entry| entry.is_due(now) && entry.is_suspect()));
         let quick = self.reach_withdrawals(&due).await?;
-        let is_urgent = due.iter().any(|host| self.is_withdrawing(host));
+        // A withdrawal that the provider keeps rejecting must not put every listing off.
+        let mut entries = due.iter().filter_map(|host| self.ledger.get(host));
+        let is_urgent = entries.any(|entry| entry.is_withdrawing && !entry.is_suspect());
         let needs_listing = self.repair_at <= now || quick.len() < due.len();
 
         let mut is_repaired = false;

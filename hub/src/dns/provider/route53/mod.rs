@@ -13,7 +13,7 @@ use std::{
 };
 
 use aws_sdk_route53::{
-    config::{Credentials, http::HttpResponse},
+    config::{Config, Credentials, http::HttpResponse, retry::RetryConfig},
     error::{BuildError, ProvideErrorMetadata, SdkError},
     types::{ChangeBatch, ChangeStatus, ResourceRecordSet, RrType},
 };
@@ -216,6 +216,9 @@ impl Route53 {
         let batch = batch.map_err(|error| Fault::Rejected.because(error.to_string()))?;
         let id = self.zone_id().await?;
         let request = self.api.client.change_resource_record_sets().hosted_zone_id(id).change_batch(batch);
+        // If a write was made and only its answer was lost, repeating its deletions would get every host in it rejected.
+        let request =
+            request.customize().config_override(Config::builder().retry_config(RetryConfig::disabled()));
         Ok(self.call(request.send()).await?.change_info.map(|info| info.id))
     }
 }
