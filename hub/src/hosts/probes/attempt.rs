@@ -34,7 +34,7 @@ const DEADLINE: Duration = Duration::from_secs(2);
 /// earth, so that a healthy address gets one connection.
 const CONFIRMATIONS: [Duration; FAILURES_TO_FALL as usize - 1] =
     [Duration::from_millis(500), Duration::from_millis(700)];
-/// A lost SYN is sent again after 1 s, and the last confirmation has time for that too.
+/// A lost SYN is sent again after 1 s, so by then each connection has been tried twice.
 const CONFIRMED_AFTER: Duration = Duration::from_millis(1800);
 /// A server may hang up on a client that keeps it waiting for longer than this.
 const TOLERATED_DELAY: Duration = Duration::from_secs(1);
@@ -49,6 +49,8 @@ const NO_CONNECTION: &str = "no answer in 1.8 s";
 pub(super) enum Fault {
     /// The cause is shown to users, so it includes nothing from a response but the status code.
     Target(String),
+    /// The address itself has turned the connection away.
+    Refused,
     /// As many connections as it takes to withdraw an address got no answer, side by side.
     Confirmed(String),
     /// This process could not run the probe, which so says nothing about the target.
@@ -133,6 +135,8 @@ pub(super) async fn connect_or_confirm(
 fn blame(error: &io::Error, address: SocketAddr) -> Fault {
     if is_shortage(error) || is_out_of_ports(error, address) {
         Fault::Own(error.to_string())
+    } else if error.kind() == ErrorKind::ConnectionRefused {
+        Fault::Refused
     } else {
         Fault::Target(format!("TCP: {}", error.kind()))
     }

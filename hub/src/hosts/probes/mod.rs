@@ -28,7 +28,7 @@ use crate::{
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Longer than `INTERVAL`, because each host has its own HTTP probe, while all hosts at an address share one TCP probe.
 const HTTP_INTERVAL: Duration = Duration::from_secs(2);
-/// The pause after a trusted address has failed a TCP probe. Only then is it asked more often.
+/// The pause after a trusted address has refused a TCP probe. Only then is it asked more often.
 const CONFIRM_AFTER: Duration = Duration::from_millis(150);
 
 pub(crate) struct Prober {
@@ -95,9 +95,11 @@ impl Prober {
             self.delay.observe((started - due + patience.own_delay()).as_secs_f64());
             is_slow = patience.used >= INTERVAL;
             due = (started + std::mem::replace(&mut pause, interval)).max(Instant::now());
+            let is_refused = matches!(result, Err(Fault::Refused));
             let (outcome, verdicts) = match result {
                 Ok(()) => ("passed", Some((Ok(()), 1))),
                 Err(Fault::Target(cause)) => ("failed", Some((Err(cause), 1))),
+                Err(Fault::Refused) => ("failed", Some((Err("TCP: connection refused".into()), 1))),
                 Err(Fault::Confirmed(cause)) => ("failed", Some((Err(cause), FAILURES_TO_FALL))),
                 Err(Fault::Own(cause)) => {
                     tracing::debug!(?target, cause, "a probe gives no verdict");
@@ -107,7 +109,7 @@ impl Prober {
             self.probes.with_label_values(&[outcome]).inc();
             if let Some((verdict, times)) = verdicts {
                 (0..times).for_each(|_| count(&mut tracker, &target, verdict.clone()));
-                if verdict.is_err() && confirming.is_some() && tracker.is_trusted() {
+                if is_refused && confirming.is_some() && tracker.is_trusted() {
                     due = due.min(Instant::now() + CONFIRM_AFTER);
                 }
                 note(Probed { health: tracker.health.clone(), has_reacted: reactions.is_reactive });
@@ -153,5 +155,50 @@ fn count(tracker: &mut HealthTracker, target: &Target, verdict: Result<(), Strin
         }
         (Health::Down { .. }, Health::Up) => tracing::info!(?target, "a target is up"),
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpStream;
+
+    use tokio::{net::TcpSocket, sync::watch};
+
+    use super::*;
+
+    /// On paused time, from the first probe until the address is down.
+    async fn time_to_fall(socket_address: std::net::SocketAddr, health: Health) -> Duration {
+        let (prober, started) = (Prober::new(&Registry::new()).unwrap(), Instant::now());
+        let (verdicts, mut seen) = watch::channel(health.clone());
+        let (target, known) = (Target::new(socket_address, None), Probed { health, has_reacted: true });
+        tokio::select! {
+            () = prober.follow(target, known, || true, |it| drop(verdicts.send_replace(it.health))) => {}
+            _ = seen.wait_for(|health| matches!(health, Health::Down { .. })) => {}
+        }
+        started.elapsed()
+    }
+
+    fn bound() -> TcpSocket {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        socket
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_is_confirmed_at_once_only_if_the_address_has_answered() {
+        let closed = bound();
+        let address = closed.local_addr().unwrap();
+        assert!((2 * CONFIRM_AFTER..INTERVAL).contains(&time_to_fall(address, Health::Up).await));
+        assert!(time_to_fall(address, Health::Untried).await > INTERVAL);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_is_confirmed_within_one_probe_only_if_the_address_has_answered() {
+        // With a full backlog, Linux drops each new SYN.
+        let listener = bound().listen(0).unwrap();
+        let address = listener.local_addr().unwrap();
+        let _backlog = TcpStream::connect(address).unwrap();
+        assert!((INTERVAL..2 * INTERVAL).contains(&time_to_fall(address, Health::Up).await));
+        assert!(time_to_fall(address, Health::Untried).await >= 6 * INTERVAL);
     }
 }
