@@ -24,7 +24,7 @@ pub struct AddressQuery<'a> {
     /// The header and the question.
     start: &'a [u8],
     /// The largest UDP payload that the client accepts, if it uses EDNS.
-    payload: Option<u16>,
+    pub(super) payload: Option<u16>,
 }
 
 impl<'a> AddressQuery<'a> {
@@ -58,7 +58,7 @@ impl<'a> AddressQuery<'a> {
         Some(Self { name, wants_ipv6: *kind == 28, subnet, start, payload })
     }
 
-    /// `None` without addresses, or when they do not fit a datagram.
+    /// `None` without addresses, or with more than 255.
     pub(super) fn answer(
         &self,
         addresses: impl ExactSizeIterator<Item = IpAddr>,
@@ -78,7 +78,7 @@ impl<'a> AddressQuery<'a> {
             }
         }
         self.finish(&mut response, scope)?;
-        (response.len() <= self.payload.unwrap_or(0).clamp(512, MAX_UDP_PAYLOAD).into()).then_some(response)
+        Some(response)
     }
 
     /// A response without records, which tells the client to use TCP.
@@ -145,7 +145,7 @@ mod tests {
             assert_eq!((read.name.as_str(), read.wants_ipv6), ("shop.apps.test", address.is_ipv6()));
             assert_eq!(read.answer([address; 2].into_iter(), 10, 0).unwrap(), expected.to_vec().unwrap());
             assert_eq!(read.truncated().unwrap(), expected.truncate().to_vec().unwrap());
-            assert_eq!(read.answer([address; 40].into_iter(), 10, 0), None);
+            assert_eq!(read.answer([address; 256].into_iter(), 10, 0), None);
             assert!((0..bytes.len()).all(|cut| AddressQuery::read(&bytes[..cut]).is_none()));
         }
     }

@@ -78,6 +78,8 @@ pub(super) fn encode(subnet: Cidr, scope: u8) -> Vec<u8> {
 pub(super) struct Asker {
     pub(super) source: IpAddr,
     pub(super) subnet: Option<Cidr>,
+    /// The size of the largest response that reaches it.
+    pub(super) max_size: u16,
 }
 
 impl Asker {

@@ -22,6 +22,10 @@ use super::{
     transfer::versions::Versions,
 };
 
+/// The bytes of a response besides its name and its addresses: the header, the rest of the question, and EDNS with the
+/// longest client subnet.
+const FRAME: usize = 12 + 6 + 11 + 24;
+
 /// What a server answers from.
 #[derive(Clone)]
 pub struct ZoneData {
@@ -43,13 +47,12 @@ pub(super) struct Tailoring {
 
 impl ZoneData {
     /// The encoded response, if the query is for a host that has such addresses.
-    pub(super) fn shortcut(&self, query: &AddressQuery<'_>, source: IpAddr) -> Option<(Vec<u8>, Tailoring)> {
+    pub(super) fn shortcut(&self, query: &AddressQuery<'_>, asker: Asker) -> Option<(Vec<u8>, Tailoring)> {
         let host = self.hosts.is_synced().then(|| self.hosts.records(&query.name))??;
         // The zone is looked up even if the host has a TTL, because a deleted zone's hosts outlast it.
         let zone_ttl = self.apexes.borrow().as_ref()?.of(&query.name)?.settings.ttl;
         let ttl = host.answer().ttl.unwrap_or(zone_ttl);
-        let (addresses, tailoring) =
-            self.addresses(&*host, query.wants_ipv6, Asker { source, subnet: query.subnet });
+        let (addresses, tailoring) = self.addresses(&query.name, &*host, query.wants_ipv6, asker);
         Some((query.answer(addresses.into_iter(), ttl, tailoring.scope)?, tailoring))
     }
 
@@ -80,7 +83,7 @@ impl ZoneData {
             (_, RecordType::NS) if is_apex => Some(apex.ns_records().map(|record| record.data).collect()),
             (Some(host), RecordType::A | RecordType::AAAA | RecordType::ANY) => {
                 let addresses;
-                (addresses, *tailoring) = self.addresses(&*host, kind == RecordType::AAAA, asker);
+                (addresses, *tailoring) = self.addresses(&name, &*host, kind == RecordType::AAAA, asker);
                 ttl = host.answer().ttl.unwrap_or(ttl);
                 Some(addresses.into_iter().map(RData::from).collect())
             }
@@ -109,20 +112,30 @@ impl ZoneData {
         Some(values.filter_map(|value| TXT::try_from(value.clone()).ok()).map(RData::TXT).collect())
     }
 
+    /// If a response cannot hold them all, it is a random sample. Sending the client to TCP would cost it two more round
+    /// trips for addresses that it never tries.
     fn addresses(
         &self,
+        name: &str,
         host: &dyn HostRecords,
         wants_ipv6: bool,
         asker: Asker,
     ) -> (BTreeSet<IpAddr>, Tailoring) {
         let (answer, client) = (host.answer(), Client { wants_ipv6, draw: fastrand::u64(..) });
-        match answer.nearest_to(asker.client(), &|address| self.geo.locate(address), wants_ipv6) {
-            None => (answer.addresses_for(client), Tailoring::default()),
-            Some(nearest) => (
-                nearest.addresses_for(client),
-                Tailoring { scope: asker.scope(nearest.scope), closeness: Some(nearest.closeness) },
-            ),
+        let (mut addresses, tailoring) =
+            match answer.nearest_to(asker.client(), &|address| self.geo.locate(address), wants_ipv6) {
+                None => (answer.addresses_for(client), Tailoring::default()),
+                Some(nearest) => (
+                    nearest.addresses_for(client),
+                    Tailoring { scope: asker.scope(nearest.scope), closeness: Some(nearest.closeness) },
+                ),
+            };
+        let record_size = if wants_ipv6 { 28 } else { 16 };
+        let room = usize::from(asker.max_size).saturating_sub(FRAME + name.len()) / record_size;
+        if addresses.len() > room {
+            addresses = fastrand::choose_multiple(addresses, room).into_iter().collect();
         }
+        (addresses, tailoring)
     }
 }
 

@@ -97,7 +97,7 @@ async fn the_apex_has_a_soa_and_the_name_servers_of_the_flag() {
 }
 
 #[tokio::test]
-async fn an_answer_too_large_for_udp_is_truncated_and_whole_over_tcp() {
+async fn an_answer_too_large_for_udp_is_a_sample_and_whole_over_tcp() {
     let (site, hub) = Site::running().await;
     let host = host_of(&site.east.create(&ingress("echo")).await);
     site.west.create(&ingress("echo")).await;
@@ -109,7 +109,7 @@ async fn an_answer_too_large_for_udp_is_truncated_and_whole_over_tcp() {
     let over_tcp = async || Ok(hub.dns().tcp(&host, RecordType::A).await?.answers.len());
     eventually_equals("the number of answers", 40, over_tcp).await;
     let response = hub.dns().udp(&host, RecordType::A).await.unwrap();
-    assert!(response.metadata.truncation && response.to_vec().unwrap().len() <= 512, "{response}");
+    assert!(!response.metadata.truncation && (20..30).contains(&response.answers.len()), "{response}");
 }
 
 #[tokio::test]

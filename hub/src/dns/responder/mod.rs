@@ -9,6 +9,7 @@ mod zone_tests;
 
 use std::{net::IpAddr, sync::Arc};
 
+use fleetgate_shared::cidr::Cidr;
 use hickory_proto::{
     op::{Edns, Message, MessageType, Metadata, OpCode, Query, ResponseCode},
     rr::{DNSClass, RecordType, TSigner},
@@ -44,6 +45,12 @@ impl Transport {
         let (Self::Udp(source) | Self::Tcp(source)) = self;
         source
     }
+
+    /// `payload` is what the query offers, if it uses EDNS.
+    fn asker(self, subnet: Option<Cidr>, payload: Option<u16>) -> Asker {
+        let datagram = payload.unwrap_or(0).clamp(512, MAX_UDP_PAYLOAD);
+        Asker { source: self.source(), subnet, max_size: if self.is_tcp() { u16::MAX } else { datagram } }
+    }
 }
 
 pub enum Response {
@@ -75,7 +82,8 @@ impl Responder {
     /// Returns `None` if the packet must not be answered.
     pub fn respond(&self, bytes: &[u8], transport: Transport) -> Option<Response> {
         if let Some(query) = AddressQuery::read(bytes)
-            && let Some((answer, tailoring)) = self.data.shortcut(&query, transport.source())
+            && let Some((answer, tailoring)) =
+                self.data.shortcut(&query, transport.asker(query.subnet, query.payload))
         {
             tailoring.closeness.inspect(|closeness| self.counters.nearest(*closeness));
             self.counters.query(ResponseCode::NoError);
@@ -111,7 +119,7 @@ impl Responder {
         let signer = signed.map(|(key, signature)| Signer::for_request(key, bytes, signature));
         let (mut to_send, mut tailoring) = (None, Tailoring::default());
         let subnet = subnet::of(request, bytes);
-        let asker = Asker { source: transport.source(), subnet: subnet.unwrap_or_default() };
+        let asker = transport.asker(subnet.unwrap_or_default(), Some(request.max_payload()));
         let code = match request.queries.as_slice() {
             _ if signer.as_ref().is_some_and(|signer| !signer.accepts()) => ResponseCode::NotAuth,
             _ if request.metadata.op_code != OpCode::Query => ResponseCode::NotImp,
@@ -161,7 +169,7 @@ impl Responder {
         };
         if !self.is_limited(transport, name.as_deref()) {
             let encoded = encode(response)?;
-            if transport.is_tcp() || encoded.len() <= request.max_payload().min(MAX_UDP_PAYLOAD).into() {
+            if encoded.len() <= asker.max_size.into() {
                 return Some(Response::Message(encoded));
             }
         }

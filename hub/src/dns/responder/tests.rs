@@ -298,3 +298,27 @@ async fn the_serial_grows_with_each_change_of_a_record_and_a_partial_zone_is_nev
     sleep(MOMENT).await;
     assert_eq!(transfer().answers[3].data.to_string(), "127.0.0.9");
 }
+
+#[tokio::test]
+async fn a_host_in_thousands_of_clusters_gets_a_changing_sample_that_fits_the_response() {
+    let standing = |number: u16| {
+        let addresses = [IpAddr::from(std::net::Ipv4Addr::from_bits(0x7f00_0000 + u32::from(number)))];
+        let addresses = addresses.into_iter().chain([[0xfd00, 0, 0, 0, 0, 0, 0, number].into()]).collect();
+        (number.to_string(), Standing::Published { addresses, weight: 1 })
+    };
+    let (plans, label) = (Plans::of(0), ["x".repeat(60), "y".repeat(60)].join("."));
+    plans.set(&label, Answer { standings: (1..=5000).map(standing).collect(), ..Answer::default() });
+    let (server, udp) = (server(&plans, 0), Transport::Udp([127, 0, 0, 1].into()));
+    for kind in [RecordType::A, RecordType::AAAA, RecordType::ANY] {
+        for (transport, payload, size) in [(udp, None, 512), (udp, Some(4096), 1232), (TCP, None, 65535)] {
+            let mut request = query(&format!("{label}.apps.test"), kind);
+            if let Some(payload) = payload {
+                request.edns.insert(Edns::new()).set_max_payload(payload);
+            }
+            let [one, other] = [(); 2].map(|()| messages(&server, &request, transport).remove(0));
+            assert!((size - 64..=size).contains(&one.len()), "{kind}: {} of {size} bytes", one.len());
+            assert!(!Message::from_vec(&one).unwrap().metadata.truncation);
+            assert_ne!(one, other);
+        }
+    }
+}
