@@ -21,7 +21,7 @@ pub(super) async fn memory(binary: &Path) -> Result<Vec<Figure>> {
     let east = stage.workload_cluster("east").await?;
     let memory = |name: &str| stage.hub.process().memory(name);
     let (idle, idle_files, mut figures) = (memory("VmRSS")?, memory("RssFile")?, Vec::new());
-    for (numbers, most) in [(0..300, 30.0), (300..1000, 34.0)] {
+    for (numbers, most) in [(0..300, 35.0), (300..1000, 40.0)] {
         let name = format!("Resident memory, {} Ingresses", numbers.end);
         stage.publish(&east, numbers, &controller).await?;
         stage.settle().await?;

@@ -1,8 +1,10 @@
 //! Measures a hub binary on real API servers, each figure beside a baseline from the same run.
 //! `docs/performance.md` gives the methods.
 
+mod failover;
 mod figure;
 mod footprint;
+mod patcher;
 mod queries;
 mod routes;
 mod scale;
@@ -20,7 +22,7 @@ use self::figure::Figure;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Measure {
-    /// Ingress creates, 20 a second.
+    /// Ingress creates and re-applies, 20 a second.
     Create,
     /// HTTPRoute creates, beside Ingress creates.
     Route,
@@ -30,6 +32,10 @@ pub enum Measure {
     Burst,
     /// A changed address, until DNS answers with it.
     Change,
+    /// A dead load balancer, and the last ready endpoint gone, until no name server answers with the address.
+    Failover,
+    /// Withdrawals of healthy addresses in ten minutes of packet loss.
+    Loss,
     /// Resident memory with 300 and 1,000 Ingresses.
     Memory,
     /// Memory with 200 MB of unrelated Secrets.
@@ -38,7 +44,7 @@ pub enum Measure {
     Services,
     /// Writes on restart and while idle.
     Writes,
-    /// DNS queries a second, beside BIND.
+    /// DNS queries a second, beside gdnsd.
     Dns,
     /// A large fleet, beside one of a tenth of its size.
     Scale,
@@ -57,6 +63,8 @@ pub async fn run(hub: &Path, measures: &[Measure], clusters: usize) -> Result<()
             Measure::Update => updates::with_the_policy(hub).await?,
             Measure::Burst => speed::burst(hub).await?,
             Measure::Change => speed::change(hub).await?,
+            Measure::Failover => failover::times(hub).await?,
+            Measure::Loss => failover::under_packet_loss(hub).await?,
             Measure::Memory => footprint::memory(hub).await?,
             Measure::Secrets => footprint::secrets(hub).await?,
             Measure::Services => footprint::services(hub).await?,

@@ -5,6 +5,7 @@ use std::{
     net::IpAddr,
     ops::Range,
     path::Path,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -15,6 +16,7 @@ use hickory_proto::rr::RecordType;
 use reqwest::Method;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
+use socket2::{SockFilter, SockRef};
 use tokio::{net::TcpListener, time::sleep};
 
 use super::figure::milliseconds;
@@ -46,17 +48,35 @@ pub(super) struct Stage {
 /// An Ingress controller's address, which answers the hub's probes.
 pub(super) struct Controller {
     pub(super) address: IpAddr,
+    listener: Arc<TcpListener>,
     _accepting: Task,
 }
 
 impl Controller {
     pub(super) async fn start() -> Result<Self> {
-        let address = fresh_address()?;
+        Self::at(fresh_address()?).await
+    }
+
+    pub(super) async fn at(address: IpAddr) -> Result<Self> {
         let listener =
             background::complete(async move { Ok(TcpListener::bind((address, port::HTTPS)).await?) });
-        let listener = listener.await?;
-        let accepting = background::spawn(async move { while listener.accept().await.is_ok() {} })?;
-        Ok(Self { address, _accepting: accepting })
+        let listener = Arc::new(listener.await?);
+        let own = Arc::clone(&listener);
+        let accepting = background::spawn(async move { while own.accept().await.is_ok() {} })?;
+        Ok(Self { address, listener, _accepting: accepting })
+    }
+
+    /// Has the kernel drop this share of the packets that arrive, at random. A socket filter needs no root.
+    pub(super) fn drop_packets(&self, percent: u32) -> Result<()> {
+        const RANDOM: u32 = 0xffff_f038;
+        let [load, modulo, jump_if_at_least, keep_bytes] = [0x20, 0x94, 0x35, 0x06];
+        Ok(SockRef::from(&*self.listener).attach_filter(&[
+            SockFilter::new(load, 0, 0, RANDOM),
+            SockFilter::new(modulo, 0, 0, 100),
+            SockFilter::new(jump_if_at_least, 1, 0, percent),
+            SockFilter::new(keep_bytes, 0, 0, 0),
+            SockFilter::new(keep_bytes, 0, 0, u32::MAX),
+        ])?)
     }
 }
 
@@ -129,8 +149,12 @@ impl Stage {
             }
             let log = || self.hub.process().log_tail();
             ensure!(started.elapsed() < PATIENCE, "{host} is {answer:?}, not {wanted:?}:\n{}", log());
-            // Tokio's timers fire up to a millisecond late, which is a large part of the time being measured.
-            tokio::task::block_in_place(|| std::thread::sleep(pause));
+            // Tokio's timers fire up to a millisecond late, which is too much for a short pause.
+            if pause <= Duration::from_millis(1) {
+                tokio::task::block_in_place(|| std::thread::sleep(pause));
+            } else {
+                sleep(pause).await;
+            }
         }
     }
 

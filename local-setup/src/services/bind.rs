@@ -36,27 +36,18 @@ pub struct Bind {
 impl Bind {
     /// `records` are more lines of the zone's file.
     pub async fn start(fleet: &Fleet, zone: &str, records: &str) -> Result<Self> {
-        Self::with_threads(fleet, zone, records, 1).await
+        let start = "$TTL 60\n@ SOA ns hostmaster 1 3600 600 86400 1\n@ NS ns\nns A 127.0.0.1\n";
+        Self::primary(fleet, zone, &format!("{start}{records}")).await
     }
 
     /// With an NS record for each of these IPv4 addresses, and an SOA that has resolvers cache an absence for an hour.
     pub async fn delegated_to(fleet: &Fleet, zone: &str, servers: &[IpAddr]) -> Result<Self> {
         let servers = servers.iter().enumerate().map(|(n, ip)| format!("@ NS ns{n}\nns{n} A {ip}\n"));
         let start = "$TTL 3600\n@ SOA ns0 hostmaster 1 3600 600 86400 3600\n";
-        Self::primary(fleet, zone, &format!("{start}{}", String::from_iter(servers)), 1).await
+        Self::primary(fleet, zone, &format!("{start}{}", String::from_iter(servers))).await
     }
 
-    pub(crate) async fn with_threads(
-        fleet: &Fleet,
-        zone: &str,
-        records: &str,
-        threads: usize,
-    ) -> Result<Self> {
-        let start = "$TTL 60\n@ SOA ns hostmaster 1 3600 600 86400 1\n@ NS ns\nns A 127.0.0.1\n";
-        Self::primary(fleet, zone, &format!("{start}{records}"), threads).await
-    }
-
-    async fn primary(fleet: &Fleet, zone: &str, records: &str, threads: usize) -> Result<Self> {
+    async fn primary(fleet: &Fleet, zone: &str, records: &str) -> Result<Self> {
         let file = fleet.write("zone", records)?;
         let role = format!(
             r#"type primary; file "{}"; allow-transfer {{ key hub; }};
@@ -65,7 +56,7 @@ impl Bind {
             }};"#,
             file.display()
         );
-        let bind = Self::new(fleet, zone, &role, threads).await?;
+        let bind = Self::new(fleet, zone, &role).await?;
         bind.restart().await?;
         Ok(bind)
     }
@@ -78,11 +69,11 @@ impl Bind {
             r#"type secondary; file "zone"; primaries {{ {ip} port {port} key hub; }};
             allow-notify {{ key hub; }}; allow-transfer {{ none; }};"#
         );
-        Self::new(fleet, zone, &role, 1).await
+        Self::new(fleet, zone, &role).await
     }
 
     /// `role` is the inside of the zone's statement.
-    async fn new(fleet: &Fleet, zone: &str, role: &str, threads: usize) -> Result<Self> {
+    async fn new(fleet: &Fleet, zone: &str, role: &str) -> Result<Self> {
         // BIND listens only on an interface's own address, not on the rest of 127.0.0.0/8.
         let addr = fresh_localhost_port()?;
         let (ip, port, directory) = (addr.ip(), addr.port(), fleet.path("bind"));
@@ -102,9 +93,7 @@ impl Bind {
             directory.display()
         );
         let mut command = isolated(&Tool::Named.path().await?);
-        command
-            .args(["-g", "-n", &threads.to_string(), "-c"])
-            .arg(fleet.write("named.conf", &configuration)?);
+        command.args(["-g", "-n", "1", "-c"]).arg(fleet.write("named.conf", &configuration)?);
         let process = Process::new(command, fleet.path("named.log"));
         Ok(Self { addr, zone: zone.into(), key_file, process })
     }

@@ -41,6 +41,7 @@ pub enum Tool {
     CargoDeny,
     Promtool,
     Dnsperf,
+    Gdnsd,
     /// With the Chromium that it drives, which is `usr/lib/chromium/chromium` in the same cache entry.
     Chromedriver,
     /// For its library, which gives a process another clock.
@@ -208,6 +209,7 @@ impl Tool {
             Self::Pebble => debian("pebble", "pebble"),
             Self::Promtool => debian("promtool", "prometheus"),
             Self::Dnsperf => debian("dnsperf", "dnsperf"),
+            Self::Gdnsd => debian("gdnsd", "gdnsd"),
             Self::Faketime => debian("faketime", "faketime libfaketime"),
             Self::Chromedriver => debian("chromedriver", "chromium-driver chromium"),
             // `moto[server]` would bring the libraries of every service that moto knows.
