@@ -34,12 +34,14 @@ playground: demo-build ## Leave the demo's fleet running, with commands to try
 	@$(DEMO)/local-setup playground --hub $(DEMO)/fleetgate
 
 # End-to-end tests mostly wait, so more of them run at once than a small machine has cores.
-# A failed test prints long logs, so the panics are repeated at the end.
+# A failed test prints long logs, so the panics are repeated at the end. The image is built with the CPU that they leave.
 test: SHELL := bash
 test: build ## Run every test; TEST=word runs those with that word in their name
-	set -o pipefail; cargo test $(CARGO_FLAGS) --no-fail-fast -- --test-threads=3 $(TEST) | tee $(BIN)/test.log || \
-	  { grep -A 2 'panicked at' $(BIN)/test.log | cut -c 1-900; exit 1; }
-	$(if $(TEST),,$(MAKE) test-image)
+	cargo test $(CARGO_FLAGS) --no-run
+	set -o pipefail; nice -n 19 $(if $(TEST),true,$(MAKE) --assume-old=build test-image) > $(BIN)/image.log 2>&1 & image=$$!; \
+	  cargo test $(CARGO_FLAGS) --no-fail-fast -- --test-threads=3 $(TEST) | tee $(BIN)/test.log; tests=$$?; \
+	  wait $$image; image=$$?; tail -n 40 $(BIN)/image.log; \
+	  grep -A 2 'panicked at' $(BIN)/test.log | cut -c 1-900; (( tests == 0 && image == 0 ))
 
 .PHONY: last-release test-upgrade fixtures
 LAST_RELEASE := fe425d8
