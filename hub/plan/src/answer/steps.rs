@@ -40,6 +40,7 @@ fn withdraw_drained_and_failing<'a>(
     for (cluster, candidate) in &candidates.clusters {
         let addresses =
             addresses::resolve(&candidate.targets, candidates.last_published.get(cluster), observed, answer);
+        let others = answer.targets.len();
         // A drained cluster is probed too, so that its health is known when it comes back.
         let (remaining, never_answered) = match &candidate.check {
             Some(check) => {
@@ -48,9 +49,7 @@ fn withdraw_drained_and_failing<'a>(
             None => (addresses.clone(), Vec::new()),
         };
         let passing = if remaining.is_empty() { &addresses } else { &remaining };
-        if candidate.check.as_ref().is_some_and(|it| it.path.is_some())
-            && health::awaits_http(answer, passing, observed)
-        {
+        if health::awaits_http(&answer.targets[others..], passing, observed) {
             answer.untried.insert(cluster.clone());
         }
         answer.reserves.extend(addresses.iter().map(|address| (cluster.clone(), *address)));

@@ -182,7 +182,7 @@ impl Fleet for State {
     }
 
     fn wildcard_offer(&self, name: &str) -> Option<&Offer> {
-        self.wildcards.get(name.split_once('.')?.1)?.offer.as_ref()
+        self.wildcards.get(super::wildcards::parent(name))?.offer.as_ref()
     }
 
     fn pointers(&self, name: &str) -> &Pointers {

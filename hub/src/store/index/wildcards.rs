@@ -30,7 +30,7 @@ impl State {
     }
 }
 
-fn parent(name: &str) -> &str {
+pub(super) fn parent(name: &str) -> &str {
     name.split_once('.').map_or("", |(_, parent)| parent)
 }
 

@@ -71,6 +71,9 @@ impl Admission {
         let held = old.and_then(|old| naming::held_zone(scope, old)).cloned();
         let recorded_zone =
             held.or_else(|| self.index.recorded_zone(&naming::claim(scope, route).ok()?.host));
+        if recorded_zone == scope.recorded_zone {
+            return Cow::Borrowed(scope);
+        }
         Cow::Owned(Scope { recorded_zone, ..scope.clone() })
     }
 

@@ -70,7 +70,8 @@ impl Endpoints {
 impl Diff<'_> {
     pub(super) fn check_backends(&self, findings: &mut Findings) {
         let managed = self.read_routes().flat_map(|observed| observed.managed());
-        findings.backends = managed.flat_map(|managed| &managed.backends.services).cloned().collect();
+        let services: BTreeSet<&String> = managed.flat_map(|managed| &managed.backends.services).collect();
+        findings.backends = services.into_iter().cloned().collect();
         findings
             .report
             .features_off

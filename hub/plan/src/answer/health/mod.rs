@@ -147,11 +147,11 @@ fn judge(
 
 /// Whether the HTTP probe has no result yet at any of these addresses.
 pub(super) fn awaits_http(
-    answer: &Answer,
+    targets: &[Target],
     addresses: &BTreeSet<IpAddr>,
     observed: &dyn Observations,
 ) -> bool {
-    let own = answer.targets.iter().filter(|it| it.request.is_some() && addresses.contains(&it.address.ip()));
+    let own = targets.iter().filter(|it| it.request.is_some() && addresses.contains(&it.address.ip()));
     own.map(|target| observed.probed(target).health.is_untried()).min().unwrap_or(false)
 }
 
