@@ -94,7 +94,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: Every address of {{ $value }} host(s) fails its probe.
+          summary: Every address of {{ $value }} host(s) fails its probe, or no listener serves them.
           runbook: "`fleetgate status` names them. If clients reach them, the fault is in the hub's network."
       - alert: FleetgateHostDegraded
         expr: max by (namespace) (fleetgate_hosts{state="degraded"}) > 0
