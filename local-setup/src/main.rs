@@ -17,7 +17,7 @@ enum Command {
         #[command(flatten)]
         binary: Hub,
         /// The size of the large fleet. The small one has a tenth of it.
-        #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u16).range(40..=5000))]
+        #[arg(long, default_value_t = 4000, value_parser = clap::value_parser!(u16).range(40..=5000))]
         clusters: u16,
         /// All of them, if none is named.
         measures: Vec<bench::Measure>,

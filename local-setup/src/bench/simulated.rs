@@ -175,6 +175,6 @@ fn random<const BYTES: usize>() -> Result<[u8; BYTES]> {
     Ok(generate::<[u8; BYTES]>(&SystemRandom::new()).ok().context("no randomness")?.expose())
 }
 
-fn random_hex<const BYTES: usize>() -> Result<String> {
+pub(super) fn random_hex<const BYTES: usize>() -> Result<String> {
     Ok(HEXLOWER.encode(&random::<BYTES>()?))
 }
