@@ -13,13 +13,13 @@
 
 #[cfg(feature = "aws")]
 mod aws;
-mod body;
 mod certificates;
 pub mod cli;
 pub mod clusters;
 pub mod dns;
 mod flag;
 mod hosts;
+mod limits;
 mod metrics;
 mod name_servers;
 mod sealed;

@@ -11,19 +11,33 @@ use std::{
 use syn::{UseTree, visit::Visit};
 
 /// Each folder, with those that it may import. Single files, such as `metrics`, import none and serve all.
-const FOLDERS: [(&str, &[&str]); 10] = [
+const FOLDERS: [(&str, &[&str]); 11] = [
     ("cli", &["server", "certificates", "clusters", "dns", "hosts", "status", "webhooks", "store"]),
-    ("server", &["name_servers", "certificates", "clusters", "dns", "hosts", "status", "webhooks", "store"]),
-    ("name_servers", &["dns", "hosts", "store"]),
-    ("webhooks", &["hosts", "certificates", "store"]),
+    (
+        "server",
+        &[
+            "name_servers",
+            "certificates",
+            "clusters",
+            "dns",
+            "hosts",
+            "status",
+            "webhooks",
+            "store",
+            "limits",
+        ],
+    ),
+    ("name_servers", &["dns", "hosts", "store", "limits"]),
+    ("webhooks", &["hosts", "certificates", "store", "limits"]),
     ("dns", &["hosts", "store"]),
     ("hosts", &["certificates", "store"]),
     ("certificates", &["store"]),
-    ("clusters", &["store"]),
+    ("clusters", &["store", "limits"]),
     ("status", &["store"]),
     ("store", &[]),
+    ("limits", &[]),
 ];
-const FILES: [&str; 5] = ["aws", "body", "flag", "metrics", "sealed"];
+const FILES: [&str; 4] = ["aws", "flag", "metrics", "sealed"];
 
 type Module = Vec<String>;
 

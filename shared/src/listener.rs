@@ -1,4 +1,4 @@
-//! The accept loop of every TCP listener.
+//! The accept loop of the TCP listeners that take no token.
 
 use std::{
     collections::BTreeMap,
@@ -19,18 +19,13 @@ use tokio::{
 /// Strangers keep one part in this many of the connections, so that a new caller has time to prove itself.
 const STRANGERS_PART: usize = 8;
 
-/// Whether a connection's caller has proven itself: by a token or, where the listener takes none, by a valid request.
+/// Whether a connection's caller has proven itself by a valid request.
 #[derive(Clone, Default)]
 pub struct Proof(Arc<AtomicBool>);
 
 impl Proof {
     pub fn give(&self) {
         self.0.store(true, Relaxed);
-    }
-
-    /// Gives the proof of the connection that a request came by. An HTTP listener puts it among the extensions.
-    pub fn give_for<B>(request: &http::Request<B>) {
-        request.extensions().get().into_iter().for_each(Self::give);
     }
 }
 
@@ -67,7 +62,7 @@ impl Open {
 /// Runs `attend` for each connection until `stop`, then waits for those that are open.
 ///
 /// A connection beyond `limit` closes the oldest one that has given no [`Proof`]. Refusing the newest instead would let
-/// anyone who holds idle connections lock out API servers and the kubelet's probes.
+/// anyone who holds idle connections lock out resolvers and the kubelet's probes.
 pub async fn serve<F: Future<Output = ()> + Send + 'static>(
     listener: TcpListener,
     limit: usize,

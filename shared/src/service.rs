@@ -12,6 +12,7 @@ use crate::{
         self, Claim, Mutation, Refusal, RouteKind,
         intent::{self, Intent, SYSTEM_NAMESPACE},
         naming,
+        patch::Operation,
     },
     route_type::RouteType,
     scope::Scope,
@@ -80,8 +81,8 @@ impl RouteKind for Service {
         Mutation::unchanged(self, Vec::new())
     }
 
-    fn patch_to(&self, _: &Self) -> json_patch::Patch {
-        json_patch::Patch::default()
+    fn patch_to<O: Operation>(&self, _: &Self) -> Vec<O> {
+        Vec::new()
     }
 
     fn rule_hosts(&self) -> impl Iterator<Item = &str> {

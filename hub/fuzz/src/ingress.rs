@@ -13,7 +13,7 @@ pub fn review(bytes: &[u8]) {
     let Ok(Review::<Ingress> { request }) = serde_json::from_slice(bytes) else { return };
     let Some(ingress) = request.object else { return };
     if let Some(mutation) = mutated(&ingress) {
-        Verdict::Allow { patch: mutation.patch(&ingress), warnings: mutation.warnings }
+        Verdict::Allow { patch: mutation.patch_text(&ingress), warnings: mutation.warnings }
             .into_review(&request.uid);
     }
 }

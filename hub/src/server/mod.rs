@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    http::{Listeners, OPERATORS_CONNECTIONS, WEBHOOK_CONNECTIONS},
+    http::{Callers, Listeners},
     leader::Candidate,
     operations::Readiness,
     settings::{Role, Settings},
@@ -29,6 +29,7 @@ use crate::{
     certificates::{authority::serving::ServingCertificate, pki},
     clusters::agents::Agents,
     hosts::{lookups::Lookups, probes::Prober, resolver::HostResolver},
+    limits::body::Budget,
     metrics::Metrics,
     name_servers::endpoint::Endpoint,
     status::page,
@@ -86,7 +87,7 @@ pub(crate) async fn run(hub_cluster: HubCluster, settings: Settings) -> anyhow::
     listeners.serve(
         "--http-addr",
         settings.http_addr,
-        OPERATORS_CONNECTIONS,
+        Callers::Operators,
         operations::router(readiness.clone(), metrics.clone()).merge(status_page),
         None,
     )?;
@@ -118,22 +119,30 @@ pub(crate) async fn run(hub_cluster: HubCluster, settings: Settings) -> anyhow::
             index: Arc::clone(&index),
             resolver: Arc::clone(&resolver),
             metrics: metrics.clone(),
+            budget: Budget::for_reviews()?,
         }));
     }
     if let Some(address) = settings.webhook_plain_addr {
         let router = plain::router(router.clone(), readiness);
-        listeners.serve("--webhook-plain-addr", address, WEBHOOK_CONNECTIONS, router, None)?;
+        listeners.serve("--webhook-plain-addr", address, Callers::Fleet, router, None)?;
     }
     if controls {
-        let name_servers =
-            Endpoint::new(writer.clone(), Arc::clone(&index), Arc::clone(&identity), apex, stopping.clone());
+        let budget = Arc::new(Budget::for_reports()?);
+        let name_servers = Endpoint::new(
+            writer.clone(),
+            Arc::clone(&index),
+            Arc::clone(&identity),
+            apex,
+            Arc::clone(&budget),
+            stopping.clone(),
+        );
         tasks.spawn(Arc::clone(&name_servers).run());
-        let agents = Agents::new(writer, Arc::clone(&index), zone.domain.clone(), stopping.clone());
+        let agents = Agents::new(writer, Arc::clone(&index), zone.domain.clone(), budget, stopping.clone());
         tasks.spawn(Arc::clone(&agents).run());
         router = router.merge(agents.router()).merge(name_servers.router());
     }
     let tls = Some(Arc::clone(&certificate));
-    listeners.serve("--webhook-addr", settings.webhook_addr, WEBHOOK_CONNECTIONS, router, tls)?;
+    listeners.serve("--webhook-addr", settings.webhook_addr, Callers::Fleet, router, tls)?;
     tasks.spawn({
         let (hub_cluster, metrics) = (hub_cluster.clone(), metrics.clone());
         async move { certificate.follow(&hub_cluster, &metrics).await }

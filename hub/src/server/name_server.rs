@@ -14,7 +14,7 @@ use prometheus::{IntGauge, Registry, TextEncoder};
 use tokio::task::JoinSet;
 
 use super::{
-    http::{Listeners, OPERATORS_CONNECTIONS},
+    http::{Callers, Listeners},
     on_signal,
 };
 use crate::{
@@ -68,7 +68,7 @@ pub(crate) async fn run(settings: NameServerSettings) -> anyhow::Result<()> {
     let serving = dns::listen(&settings.dns, node.zone_data(), &registry).await?;
     let mut listeners = Listeners::new(stopping.clone());
     let router = operations(Arc::clone(&node), registry)?;
-    listeners.serve("--http-addr", settings.http_addr, OPERATORS_CONNECTIONS, router, None)?;
+    listeners.serve("--http-addr", settings.http_addr, Callers::Operators, router, None)?;
     let mut tasks = JoinSet::new();
     tasks.spawn(serving);
     tasks.spawn(Arc::clone(&node).run(prober, lookups));

@@ -14,7 +14,10 @@ use super::{
 use crate::{
     annotation::TLS,
     kubernetes::client,
-    route_kind::{Claim, Mutation, Refusal, RouteKind, patch::operation},
+    route_kind::{
+        Claim, Mutation, Refusal, RouteKind,
+        patch::{Operation, operation},
+    },
     route_type::RouteType,
     scope::Scope,
 };
@@ -154,13 +157,13 @@ impl RouteKind for GatewayRoute {
         mutation::strip(scope, self, Vec::new())
     }
 
-    fn patch_to(&self, mutated: &Self) -> json_patch::Patch {
+    fn patch_to<O: Operation>(&self, mutated: &Self) -> Vec<O> {
         let operations = [
             operation(["metadata", "annotations"], self.annotations(), mutated.annotations()),
             operation(["spec", "hostnames"], &self.spec.hostnames, &mutated.spec.hostnames),
             operation(["spec", "parentRefs"], &self.spec.parent_refs, &mutated.spec.parent_refs),
         ];
-        json_patch::Patch(operations.into_iter().flatten().collect())
+        operations.into_iter().flatten().collect()
     }
 
     fn rule_hosts(&self) -> impl Iterator<Item = &str> {

@@ -73,11 +73,7 @@ fn manifest(scope: &Scope, source: &Ingress, host: &Host) -> Value {
     // Custom hosts resolve to the managed host's address, which may be the companion's. So it needs their rules too.
     let custom_hosts = traffic::custom_hosts(scope, source);
     let is_custom = |name: &&str| custom_hosts.iter().any(|custom| custom == name);
-    let rules = source
-        .spec
-        .rules
-        .iter()
-        .filter(|rule| rule_host(rule) == host.as_str() || is_custom(&rule_host(rule)));
+    let rules = source.rules().filter(|rule| rule_host(rule) == host.as_str() || is_custom(&rule_host(rule)));
     let users_tls = source.spec.tls.iter().filter_map(|entry| {
         let (hosts, mut entry): (Vec<&str>, Value) =
             (tls_hosts(entry).filter(is_custom).collect(), entry.clone());

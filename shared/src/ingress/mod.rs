@@ -6,7 +6,7 @@ pub(crate) mod controller;
 mod key_entries;
 pub mod mutation;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::api::networking::v1;
 use kube::{Api, Client, Resource, ResourceExt, api::ObjectMeta};
@@ -19,7 +19,7 @@ use crate::{
     route_kind::{
         self, Mutation, Refusal, RouteKind,
         companion::{Companion, Found},
-        patch::operation,
+        patch::{Operation, operation},
     },
     route_type::RouteType,
     scope::{NO_CLASS, Scope},
@@ -35,13 +35,14 @@ pub struct Ingress {
     status: v1::IngressStatus,
 }
 
-/// Rules and entries stay JSON, which keeps the fields that a newer Kubernetes adds.
+/// Rules and entries stay JSON, which keeps the fields that a newer Kubernetes adds. What a mutation mirrors is
+/// shared with the mutated copy, which would otherwise hold it twice more.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     ingress_class_name: Option<String>,
-    default_backend: Option<Value>,
-    rules: Vec<Value>,
+    default_backend: Option<Arc<Value>>,
+    rules: Vec<Arc<Value>>,
     tls: Vec<Value>,
 }
 
@@ -62,29 +63,29 @@ impl RouteKind for Ingress {
         mutation::strip(scope, self)
     }
 
-    fn patch_to(&self, mutated: &Self) -> json_patch::Patch {
+    fn patch_to<O: Operation>(&self, mutated: &Self) -> Vec<O> {
         let operations = [
             operation(["metadata", "annotations"], self.annotations(), mutated.annotations()),
             operation(["spec", "rules"], &self.spec.rules, &mutated.spec.rules),
             operation(["spec", "tls"], &self.spec.tls, &mutated.spec.tls),
         ];
-        json_patch::Patch(operations.into_iter().flatten().collect())
+        operations.into_iter().flatten().collect()
     }
 
     fn names(&self) -> BTreeSet<&str> {
-        self.spec.rules.iter().map(rule_host).chain(self.spec.tls.iter().flat_map(tls_hosts)).collect()
+        self.rules().map(rule_host).chain(self.spec.tls.iter().flat_map(tls_hosts)).collect()
     }
 
     fn rule_hosts(&self) -> impl Iterator<Item = &str> {
-        self.spec.rules.iter().map(rule_host).filter(|host| !host.is_empty())
+        self.rules().map(rule_host).filter(|host| !host.is_empty())
     }
 
     fn backends(&self, host: &str) -> Vec<Option<String>> {
-        let rules = self.spec.rules.iter().filter(|rule| rule_host(rule) == host);
+        let rules = self.rules().filter(|rule| rule_host(rule) == host);
         let mut backends: Vec<&Value> = rules.flat_map(rule_paths).map(|path| &path["backend"]).collect();
         // Beside paths, a default backend is usually an error page, which says nothing about the application.
         if backends.is_empty() {
-            backends.extend(&self.spec.default_backend);
+            backends.extend(self.spec.default_backend.as_deref());
         }
         let services = backends.into_iter().map(|backend| &backend["service"]);
         // With this port, the name is that of an action of the ALB controller.
@@ -120,12 +121,12 @@ impl RouteKind for Ingress {
     }
 
     fn paths_of(&self, host: &str) -> Vec<String> {
-        let paths = self.spec.rules.iter().filter(|rule| rule_host(rule) == host).flat_map(rule_paths);
+        let paths = self.rules().filter(|rule| rule_host(rule) == host).flat_map(rule_paths);
         paths.map(|path| path["path"].as_str().unwrap_or("/").into()).collect()
     }
 
     fn matches_any_host(&self) -> bool {
-        self.spec.default_backend.is_some() || self.spec.rules.iter().any(|rule| rule_host(rule).is_empty())
+        self.spec.default_backend.is_some() || self.rules().any(|rule| rule_host(rule).is_empty())
     }
 
     fn addresses(&self) -> Vec<String> {
@@ -144,6 +145,10 @@ impl RouteKind for Ingress {
 }
 
 impl Ingress {
+    fn rules(&self) -> impl Iterator<Item = &Value> {
+        self.spec.rules.iter().map(Arc::as_ref)
+    }
+
     /// A `spec` that gets a host. A dry run with it tests the webhook.
     pub(crate) fn probe_spec() -> Value {
         // The most ordinary shape, since policies often forbid a default backend or a rule without a host.

@@ -3,7 +3,7 @@
 //! An entry is recognised by its digest and not by its host, so that a user's own rule for the host
 //! is never overwritten, and the rule of an Ingress exported under a new name is still stripped.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde_json::Value;
 
@@ -31,9 +31,21 @@ impl Origin {
             Self::Hostname => b"hostname",
             Self::Annotated => b"annotated",
         };
-        let mut canonical = entry.clone();
-        canonical.sort_all_objects();
+        // A rule may have thousands of paths, so it is copied only if it has to be.
+        let mut canonical = Cow::Borrowed(entry);
+        if !is_sorted(entry) {
+            canonical.to_mut().sort_all_objects();
+        }
         digest::of(&[tag, canonical.to_string().as_bytes()])
+    }
+}
+
+/// Always so, unless some dependency turns on serde_json's `preserve_order`.
+fn is_sorted(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields.keys().is_sorted() && fields.values().all(is_sorted),
+        Value::Array(items) => items.iter().all(is_sorted),
+        _ => true,
     }
 }
 

@@ -18,8 +18,14 @@ use std::{collections::BTreeSet, fmt::Debug};
 use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
 use serde::de::DeserializeOwned;
 
-use self::companion::{Companion, Found};
-pub use self::mutation::{Claim, Mutation, Refusal};
+use self::{
+    companion::{Companion, Found},
+    patch::Operation,
+};
+pub use self::{
+    mutation::{Claim, Mutation, Refusal},
+    patch::PatchText,
+};
 use crate::{
     annotation::{COMPONENT, MANAGED_HOSTS},
     gateway::attachment::Attachment,
@@ -65,7 +71,7 @@ pub trait RouteKind: Resource + Clone + DeserializeOwned + Debug + Send + Sync +
     fn strip(&self, scope: &Scope) -> Mutation<Self>;
 
     /// The JSON patch from this route to a mutated copy of it.
-    fn patch_to(&self, mutated: &Self) -> json_patch::Patch;
+    fn patch_to<O: Operation>(&self, mutated: &Self) -> Vec<O>;
 
     /// Every host and wildcard that the route names, in a rule or for TLS.
     fn names(&self) -> BTreeSet<&str> {

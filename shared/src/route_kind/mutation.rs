@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::RouteKind;
+use super::{PatchText, RouteKind};
 use crate::{annotation::MANAGED, host_naming::Host};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,6 +51,16 @@ impl<K: RouteKind> Mutation<K> {
 
     /// The JSON patch from `original` to the result; empty when they are equal.
     pub fn patch(&self, original: &K) -> json_patch::Patch {
-        original.patch_to(&self.route)
+        json_patch::Patch(original.patch_to(&self.route))
+    }
+
+    pub fn patch_text(&self, original: &K) -> PatchText {
+        PatchText(original.patch_to(&self.route))
+    }
+
+    /// Leaves the route as it is after all. The mutated copy is freed first, so that there are never two.
+    pub fn withdrawn(self, original: &K, warning: String) -> Self {
+        drop(self);
+        Self::unchanged(original, vec![warning])
     }
 }

@@ -5,19 +5,57 @@ use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::json;
 
-pub(crate) fn operation<T: Default + PartialEq + Serialize>(
+/// A form that the operations of a JSON patch are built in.
+pub trait Operation {
+    fn add(path: PointerBuf, value: &impl Serialize) -> Self;
+    fn remove(path: PointerBuf) -> Self;
+}
+
+impl Operation for PatchOperation {
+    fn add(path: PointerBuf, value: &impl Serialize) -> Self {
+        Self::Add(AddOperation { path, value: json!(value) })
+    }
+
+    fn remove(path: PointerBuf) -> Self {
+        Self::Remove(RemoveOperation { path })
+    }
+}
+
+impl Operation for String {
+    fn add(path: PointerBuf, value: &impl Serialize) -> Self {
+        // Routes were read from JSON, so they can be written as it.
+        let value = serde_json::to_string(value).unwrap_or_default();
+        format!(r#"{{"op":"add","path":{},"value":{value}}}"#, json!(path))
+    }
+
+    fn remove(path: PointerBuf) -> Self {
+        format!(r#"{{"op":"remove","path":{}}}"#, json!(path))
+    }
+}
+
+/// A JSON patch that is only sent. As text, a large one takes a twentieth of the memory.
+#[derive(Debug, Default)]
+pub struct PatchText(pub(super) Vec<String>);
+
+impl PatchText {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn into_json(self) -> String {
+        let operations = self.0.join(",");
+        drop(self);
+        ["[", &operations, "]"].concat()
+    }
+}
+
+pub(crate) fn operation<T: Default + PartialEq + Serialize, O: Operation>(
     path: [&str; 2],
     before: &T,
     after: &T,
-) -> Option<PatchOperation> {
+) -> Option<O> {
     let path = PointerBuf::from_tokens(path);
-    if before == after {
-        None
-    } else if *after == T::default() {
-        Some(PatchOperation::Remove(RemoveOperation { path }))
-    } else {
-        Some(PatchOperation::Add(AddOperation { path, value: json!(after) }))
-    }
+    (before != after).then(|| if *after == T::default() { O::remove(path) } else { O::add(path, after) })
 }
 
 /// Replaces the entry at `old` with `new`. An unchanged entry keeps its position, or two instances would keep

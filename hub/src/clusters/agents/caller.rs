@@ -12,7 +12,11 @@ use kube::ResourceExt;
 use tokio::time::timeout;
 
 use super::{Agents, Rejection};
-use crate::{body, clusters::status, store::identity::token_hash};
+use crate::{
+    clusters::status,
+    limits::{body, seat::Seat},
+    store::identity::token_hash,
+};
 
 /// How long a call waits for a starting replica's cache. If it were refused, every agent would retry and slow the
 /// start.
@@ -21,13 +25,20 @@ const SYNC_WAIT: Duration = Duration::from_secs(10);
 impl Agents {
     /// Authenticates the caller and returns its cluster's name. The first call writes the UID, so it goes through the
     /// work queue.
-    pub(super) async fn admit(self: &Arc<Self>, headers: &HeaderMap) -> Result<String, Rejection> {
+    pub(super) async fn admit(
+        self: &Arc<Self>,
+        headers: &HeaderMap,
+        seat: &Seat,
+    ) -> Result<String, Rejection> {
         let (cluster, _) = self.authenticate(headers).await?;
+        seat.prove(&cluster.name_any());
         if cluster.uid_of_cluster().is_some() {
             return Ok(cluster.name_any());
         }
         let (agents, headers) = (Arc::clone(self), headers.clone());
-        self.writes.submit(&cluster.name_any(), async move { agents.pin(&headers).await }).await?
+        // Boxed, or every long poll would be as large as a write.
+        let pin = Box::pin(async move { agents.pin(&headers).await });
+        self.writes.submit(&cluster.name_any(), pin).await?
     }
 
     /// Authenticates the caller and pins its cluster's UID, if none is pinned. Call this only from the work queue.

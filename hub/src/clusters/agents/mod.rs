@@ -9,7 +9,8 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
-    extract::{Request, State},
+    body::Body,
+    extract::{Extension, Request, State},
     http::{HeaderMap, StatusCode, header::IF_NONE_MATCH},
     response::{IntoResponse, Response},
     routing::{get, post},
@@ -20,9 +21,9 @@ use fleetgate_shared::{
     api::{Finding, WorkloadClusterStatus},
     digest,
     host_naming::Zone,
-    listener::Proof,
     scheduling::{Debouncer, WorkQueue},
 };
+use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -36,7 +37,10 @@ use super::{
     status::{self, StatusUpdate},
 };
 use crate::{
-    body::{self, BadBody},
+    limits::{
+        body::{self, BadBody, Budget},
+        seat::Seat,
+    },
     store::{hub_cluster::advise, index::Index, writer::Writer},
 };
 
@@ -50,6 +54,7 @@ pub(crate) struct Agents {
     writer: Writer,
     index: Arc<Index>,
     zone: Zone,
+    budget: Arc<Budget>,
     stopping: CancellationToken,
     /// The clusters that have reported, for [`presence::announce`].
     callers: WorkQueue<String>,
@@ -99,12 +104,14 @@ impl Agents {
         writer: Writer,
         index: Arc<Index>,
         zone: Zone,
+        budget: Arc<Budget>,
         stopping: CancellationToken,
     ) -> Arc<Self> {
         Arc::new(Self {
             writer,
             index,
             zone,
+            budget,
             stopping,
             callers: WorkQueue::default(),
             writes: Writes::default(),
@@ -139,21 +146,35 @@ impl Agents {
     }
 }
 
-async fn report(State(agents): State<Arc<Agents>>, request: Request) -> Result<StatusCode, Rejection> {
-    let headers = request.headers().clone();
-    let cluster = agents.admit(&headers).await?;
-    Proof::give_for(&request);
-    let upload: Upload = body::json(request).await?;
+/// Takes the headers without copying them, since thousands of calls hold theirs at once.
+fn open(request: Request) -> (HeaderMap, Body) {
+    let (head, body) = request.into_parts();
+    (head.headers, body)
+}
+
+async fn report(
+    State(agents): State<Arc<Agents>>,
+    Extension(seat): Extension<Seat>,
+    request: Request,
+) -> Result<StatusCode, Rejection> {
+    let (headers, body) = open(request);
+    let cluster = agents.admit(&headers, &seat).await?;
+    let (upload, turn): (Upload, _) = agents.budget.json(&cluster, body).await?;
     bounds::check(&agents.zone, &upload)?;
     agents.callers.add(cluster.clone());
-    agents.writes.submit(&cluster, Arc::clone(&agents).store(headers, upload)).await??;
+    // A write that has started outlives a caller who hangs up, and so must its turn.
+    let store = Arc::clone(&agents).store(headers, upload).inspect(|_| drop(turn)).boxed();
+    agents.writes.submit(&cluster, store).await??;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn desired(State(agents): State<Arc<Agents>>, request: Request) -> Result<Response, Rejection> {
-    let headers = request.headers().clone();
-    let mailbox = agents.index.subscriptions.mailbox(&agents.admit(&headers).await?);
-    Proof::give_for(&request);
+async fn desired(
+    State(agents): State<Arc<Agents>>,
+    Extension(seat): Extension<Seat>,
+    request: Request,
+) -> Result<Response, Rejection> {
+    let (headers, _) = open(request);
+    let mailbox = agents.index.subscriptions.mailbox(&agents.admit(&headers, &seat).await?);
     let (mut desired, mut stored) = (mailbox.desired.subscribe(), mailbox.stored.subscribe());
     let known = headers.get(IF_NONE_MATCH).and_then(|version| version.to_str().ok());
     let started = Instant::now();
@@ -174,7 +195,7 @@ async fn desired(State(agents): State<Arc<Agents>>, request: Request) -> Result<
         };
         let current = changed.then(|| desired.borrow_and_update().clone());
         // Check the token again after every read, so that one revoked during the long poll gets nothing more.
-        agents.admit(&headers).await?;
+        agents.admit(&headers, &seat).await?;
         if let Some(desired) = current {
             let version = digest::of(&[&serde_json::to_vec(&desired).unwrap_or_default()]);
             if known != Some(&version) {

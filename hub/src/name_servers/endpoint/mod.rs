@@ -7,14 +7,13 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
-    extract::{Request, State},
+    extract::{Extension, Request, State},
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
     routing::post,
 };
 use fleetgate_shared::{
     agent::{LONG_POLL, TokenNames},
-    listener::Proof,
     scheduling::Debouncer,
 };
 use parking_lot::Mutex;
@@ -27,8 +26,11 @@ use tokio_util::sync::CancellationToken;
 use self::{snapshot::Snapshots, statuses::Statuses};
 use super::protocol::{Call, Mismatch, Offer, PATH};
 use crate::{
-    body::{self, BadBody},
     dns::apexes::Apexes,
+    limits::{
+        body::{self, BadBody, Budget},
+        seat::Seat,
+    },
     store::{
         identity::{Identity, token_hash},
         index::Index,
@@ -50,6 +52,7 @@ pub(crate) struct Endpoint {
     index: Arc<Index>,
     identity: Arc<Identity>,
     apexes: watch::Receiver<Option<Apexes>>,
+    budget: Arc<Budget>,
     stopping: CancellationToken,
     snapshots: Mutex<Snapshots>,
     statuses: Statuses,
@@ -87,10 +90,11 @@ impl Endpoint {
         index: Arc<Index>,
         identity: Arc<Identity>,
         apexes: watch::Receiver<Option<Apexes>>,
+        budget: Arc<Budget>,
         stopping: CancellationToken,
     ) -> Arc<Self> {
         let statuses = Statuses::new(writer, Arc::clone(&index), Arc::clone(&identity));
-        Arc::new(Self { index, identity, apexes, stopping, snapshots: Mutex::default(), statuses })
+        Arc::new(Self { index, identity, apexes, budget, stopping, snapshots: Mutex::default(), statuses })
     }
 
     pub(crate) fn router(self: Arc<Self>) -> Router {
@@ -126,11 +130,17 @@ impl Endpoint {
     }
 }
 
-async fn follow(State(endpoint): State<Arc<Endpoint>>, request: Request) -> Result<Response, Rejection> {
+async fn follow(
+    State(endpoint): State<Arc<Endpoint>>,
+    Extension(seat): Extension<Seat>,
+    request: Request,
+) -> Result<Response, Rejection> {
     let (headers, started) = (request.headers().clone(), Instant::now());
     let name = endpoint.authenticate(&headers).await?;
-    Proof::give_for(&request);
-    let call: Call = body::json(request).await?;
+    // No cluster's name has a slash.
+    let caller = format!("nameserver/{name}");
+    seat.prove(&caller);
+    let (call, _turn): (Call, _) = endpoint.budget.json(&caller, request.into_body()).await?;
     let verdict = endpoint.catch_up(&call).await;
     endpoint.statuses.note(name, &call, verdict.as_ref().err());
     verdict?;

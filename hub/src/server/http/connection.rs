@@ -7,24 +7,33 @@ use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use axum::{
     Router,
+    body::{Body, HttpBody, to_bytes},
     extract::ConnectInfo,
-    http::{HeaderValue, Request, header::CONNECTION},
+    http::{HeaderValue, Request, Uri, header::CONNECTION},
+    response::Response,
 };
-use fleetgate_shared::{agent::PATH_PREFIX, listener::Proof};
+use fleetgate_shared::{
+    agent::{PATH_PREFIX, REPORT_PATH},
+    listener::Proof,
+};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use rustls::{ServerConfig, server::Acceptor};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::Notify,
     time::timeout,
 };
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::LazyConfigAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use crate::body::Budget;
+use super::turnstile::Turnstile;
+use crate::limits::seat::{ORDINARY, Seat};
 
 const MAX_HEAD: usize = 16 << 10;
+/// What a header takes once parsed, besides its text.
+const HEADER: usize = 128;
 /// The time limit for the TLS handshake and the first request's headers.
 const FIRST_REQUEST: Duration = Duration::from_secs(10);
 /// The time limit from one request's headers to the next, which also drops a caller that does not read its response. It
@@ -32,20 +41,22 @@ const FIRST_REQUEST: Duration = Duration::from_secs(10);
 /// that moment would fail.
 const NEXT_REQUEST: Duration = Duration::from_secs(120);
 
-#[derive(Default)]
 pub(super) struct Caller {
     pub(super) peer: Option<SocketAddr>,
-    pub(super) proof: Proof,
+    pub(super) standing: Standing,
+}
+
+pub(super) enum Standing {
+    /// On a listener that takes tokens. The handler that checks one proves the seat.
+    Seat(Seat),
+    /// On any other, where a request that succeeds is the proof.
+    Proof(Proof),
 }
 
 pub(super) struct Attendant {
     pub(super) router: Router,
-    pub(super) tls: Option<TlsAcceptor>,
-    pub(super) have_tokens: bool,
-    pub(super) reviews: Budget,
-    /// Agents' reports have their own budget. They wait for the hub's API server, and must not block admission when it
-    /// is down.
-    pub(super) reports: Budget,
+    pub(super) tls: Option<Arc<ServerConfig>>,
+    pub(super) turnstile: Turnstile,
     pub(super) stopping: CancellationToken,
     pub(super) draining: CancellationToken,
 }
@@ -60,9 +71,20 @@ impl Attendant {
             }
         };
         let served = async {
-            let Some(tls) = &self.tls else { return self.answer(stream, &caller, &requested).await };
-            if let Some(Ok(stream)) = self.draining.run_until_cancelled(tls.accept(stream)).await {
-                self.answer(stream, &caller, &requested).await;
+            // Each stage is boxed, or every connection would be as large as all of them together.
+            let Some(tls) = &self.tls else {
+                return Box::pin(self.answer(stream, &caller, &requested)).await;
+            };
+            let handshake = Box::pin(async {
+                let hello = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
+                self.turnstile.pass().await;
+                hello.into_stream(Arc::clone(tls)).await.map(Box::new)
+            });
+            if let Some(Ok(stream)) = self.draining.run_until_cancelled(handshake).await {
+                if let Standing::Seat(seat) = &caller.standing {
+                    seat.note_answer();
+                }
+                Box::pin(self.answer(stream, &caller, &requested)).await;
             }
         };
         tokio::select! {
@@ -73,27 +95,38 @@ impl Attendant {
     }
 
     async fn answer(&self, stream: impl AsyncRead + AsyncWrite + Unpin, caller: &Caller, requested: &Notify) {
-        let service = service_fn(|mut request: Request<Incoming>| async move {
+        let service = service_fn(|mut request: Request<Incoming>| {
             requested.notify_one();
-            // The share is held until the response, because the parsed body stays in memory that long.
-            let budget =
-                if request.uri().path().starts_with(PATH_PREFIX) { &self.reports } else { &self.reviews };
-            let share = budget.share();
-            request.extensions_mut().insert(Arc::clone(&share));
-            request.extensions_mut().insert(caller.proof.clone());
+            unshare(&mut request);
             if let Some(peer) = caller.peer {
                 request.extensions_mut().insert(ConnectInfo(peer));
             }
-            self.router.clone().oneshot(request).await.map(|mut response| {
-                if !self.have_tokens && response.status().is_success() {
-                    caller.proof.give();
-                }
+            if let Standing::Seat(seat) = &caller.standing {
+                seat.note_read(HEADER * request.headers().len());
+                request.extensions_mut().insert(seat.clone());
+            }
+            let path = request.uri().path();
+            let (is_agents, is_report) = (path.starts_with(PATH_PREFIX), path == REPORT_PATH);
+            let responding = self.router.clone().oneshot(request);
+            async move {
+                let Ok(mut response) = responding.await;
                 // During shutdown, ask clients to reconnect, so that they move to another replica between two calls.
-                if self.stopping.is_cancelled() {
+                let mut is_last = self.stopping.is_cancelled();
+                match &caller.standing {
+                    Standing::Proof(proof) if response.status().is_success() => proof.give(),
+                    Standing::Proof(_) => {}
+                    Standing::Seat(seat) => {
+                        // A handshake for each report halves what an agent holds.
+                        is_last |= (is_report || (is_agents && seat.has_grown())) && seat.is_crowded();
+                        seat.note_answer();
+                        charge(&mut response, seat).await?;
+                    }
+                }
+                if is_last {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
-                response
-            })
+                Ok::<_, axum::Error>(response)
+            }
         });
         let mut connection = pin!(
             http1::Builder::new().max_buf_size(MAX_HEAD).serve_connection(TokioIo::new(stream), service)
@@ -103,6 +136,26 @@ impl Attendant {
             let _ = connection.await;
         }
     }
+}
+
+/// Copies what points into hyper's read buffer. It would otherwise allocate a second one for as long as a long poll lasts.
+fn unshare(request: &mut Request<Incoming>) {
+    if let Ok(uri) = Uri::try_from(request.uri().to_string()) {
+        *request.uri_mut() = uri;
+    }
+    for value in request.headers_mut().values_mut() {
+        if let Ok(copy) = HeaderValue::from_bytes(value.as_bytes()) {
+            *value = copy;
+        }
+    }
+}
+
+async fn charge(response: &mut Response, seat: &Seat) -> Result<(), axum::Error> {
+    if response.body().size_hint().lower() > ORDINARY as u64 {
+        let whole = to_bytes(std::mem::take(response.body_mut()), usize::MAX).await?;
+        *response.body_mut() = Body::from(seat.charged(whole));
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -120,9 +173,8 @@ mod tests {
     /// How many seconds the connection lasts if the caller sends a part every five and reads nothing.
     async fn lasts(parts: &[&str]) -> u64 {
         let router = Router::new().route("/small", get("ok")).route("/large", get("x".repeat(1 << 20)));
-        let (have_tokens, reviews, reports, stopping, draining) = Default::default();
-        let attendant =
-            Arc::new(Attendant { router, tls: None, have_tokens, reviews, reports, stopping, draining });
+        let (turnstile, stopping, draining) = Default::default();
+        let attendant = Arc::new(Attendant { router, tls: None, turnstile, stopping, draining });
         let ((mut caller, stream), started) = (duplex(4096), Instant::now());
         let calling = async {
             for part in parts {
@@ -134,7 +186,7 @@ mod tests {
         tokio::select! {
             biased;
             () = calling => {}
-            () = attendant.attend(stream, Caller::default()) => {}
+            () = attendant.attend(stream, Caller { peer: None, standing: Standing::Proof(Proof::default()) }) => {}
         }
         started.elapsed().as_secs()
     }

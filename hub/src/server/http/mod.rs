@@ -1,6 +1,9 @@
 //! The HTTP listeners.
 
 mod connection;
+mod metered;
+mod seating;
+mod turnstile;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -13,27 +16,24 @@ use tokio::{
     task::JoinSet,
     time::timeout,
 };
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use self::connection::{Attendant, Caller};
-use crate::{body::Budget, certificates::authority::serving::ServingCertificate};
+use self::connection::{Attendant, Caller, Standing};
+use crate::{certificates::authority::serving::ServingCertificate, limits::seat::Seats};
 
-/// For each webhook listener. An agent uses two connections, and an API server one for each concurrent call.
-pub(super) const WEBHOOK_CONNECTIONS: Connections = Connections { most: 4096, have_tokens: true };
-pub(super) const OPERATORS_CONNECTIONS: Connections = Connections { most: 256, have_tokens: false };
+const OPERATORS_CONNECTIONS: usize = 256;
 const DRAIN: Duration = Duration::from_secs(4);
 
-pub(super) struct Connections {
-    most: usize,
-    /// Whether callers prove themselves by a token. If not, any request that succeeds does it.
-    have_tokens: bool,
+/// Who calls a listener.
+pub(super) enum Callers {
+    /// API servers, agents and name servers, which have tokens. Their listeners share one limit.
+    Fleet,
+    Operators,
 }
 
 pub(super) struct Listeners {
     tasks: JoinSet<()>,
-    reviews: Budget,
-    reports: Budget,
+    seats: Arc<Seats>,
     stopping: CancellationToken,
     draining: CancellationToken,
 }
@@ -46,41 +46,37 @@ impl Listeners {
         if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }) {
             tracing::warn!(%error, limit = files.current, "cannot raise the limit on open files");
         }
-        Self {
-            tasks: JoinSet::new(),
-            reviews: Budget::default(),
-            reports: Budget::default(),
-            stopping,
-            draining: CancellationToken::new(),
-        }
+        Self { tasks: JoinSet::new(), seats: Arc::default(), stopping, draining: CancellationToken::new() }
     }
 
     pub(super) fn serve(
         &mut self,
         flag: &str,
         address: SocketAddr,
-        Connections { most, have_tokens }: Connections,
+        callers: Callers,
         router: Router,
         tls: Option<Arc<ServingCertificate>>,
     ) -> anyhow::Result<()> {
         let socket = bind(address).with_context(|| format!("cannot listen on {flag} {address}"))?;
         let config = tls.map(|certificate| certificate.tls_config()).transpose()?;
-        let tls = config.map(|config| TlsAcceptor::from(Arc::new(config)));
+        let tls = config.map(Arc::new);
         let attendant = Arc::new(Attendant {
             router,
             tls,
-            have_tokens,
-            reviews: self.reviews.clone(),
-            reports: self.reports.clone(),
+            turnstile: Default::default(),
             stopping: self.stopping.clone(),
             draining: self.draining.clone(),
         });
+        if let Callers::Fleet = callers {
+            self.tasks.spawn(seating::serve(socket, Arc::clone(&self.seats), attendant));
+            return Ok(());
+        }
         let attend = move |stream: TcpStream, proof| {
             let peer = stream.peer_addr().ok();
-            Arc::clone(&attendant).attend(stream, Caller { peer, proof })
+            Arc::clone(&attendant).attend(stream, Caller { peer, standing: Standing::Proof(proof) })
         };
         let draining = self.draining.clone().cancelled_owned();
-        self.tasks.spawn(listener::serve(socket, most, draining, attend));
+        self.tasks.spawn(listener::serve(socket, OPERATORS_CONNECTIONS, draining, attend));
         Ok(())
     }
 
@@ -95,10 +91,11 @@ impl Listeners {
     }
 }
 
-/// Listens with a large backlog, because all agents reconnect at once after a restart.
+/// Listens with a large backlog, because all agents reconnect at once after a restart. The kernel lowers it to
+/// `net.core.somaxconn`.
 fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
-    socket.listen(1024)
+    socket.listen(8192)
 }

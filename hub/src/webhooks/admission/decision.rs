@@ -46,7 +46,7 @@ impl Admission {
         let decided = self.admit(cluster, &scope, &route, request.old_object.as_ref(), dry_run, closed);
         match timeout(API_DEADLINE, decided).await {
             Ok(Ok(mutation)) => {
-                let (patch, mut warnings) = (mutation.patch(&route), mutation.warnings);
+                let (patch, mut warnings) = (mutation.patch_text(&route), mutation.warnings);
                 warnings.extend(self.unknown_clusters(&route));
                 if dry_run {
                     warnings.extend(sync::receipts(&scope.instance, &route, !patch.is_empty()));
@@ -129,7 +129,7 @@ impl Admission {
                 if route.names().contains(host) && !before.contains(host) {
                     return Err(refusal.into());
                 }
-                return Ok(Mutation::unchanged(route, vec![refusal.into()]));
+                return Ok(mutation.withdrawn(route, refusal.into()));
             }
             self.check_new_host(scope, route, &claim.host)?;
             self.claim(cluster, scope, claim, &namespace, dry_run)
@@ -137,12 +137,11 @@ impl Admission {
                 .map_err(|refusal| refusal.to_string())?;
             if scope.reserved_zone_of(host).is_none() && !self.is_given(&claim.host) {
                 let warning = format!("the host {host} is added once no other record or rule has that name");
-                return Ok(Mutation::unchanged(route, vec![warning]));
+                return Ok(mutation.withdrawn(route, warning));
             }
             if self.would_break_https(cluster, route, old, claim) {
-                let warnings =
-                    vec![format!("the host {} is added once its certificate is issued", claim.host)];
-                return Ok(Mutation::unchanged(route, warnings));
+                let warning = format!("the host {host} is added once its certificate is issued");
+                return Ok(mutation.withdrawn(route, warning));
             }
         }
         Ok(mutation)

@@ -11,21 +11,25 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
-    extract::{Path, Request, State},
+    body::Body,
+    extract::{Extension, Path, State},
     http::StatusCode,
     response::{IntoResponse, Response},
     routing::post,
 };
 use fleetgate_shared::{
-    ingress::Ingress, listener::Proof, protocol::Assignment, route_type::RouteType, scope::Scope, with_kind,
+    ingress::Ingress, protocol::Assignment, route_type::RouteType, scope::Scope, with_kind,
 };
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
 use self::review::{Review, Verdict};
 use crate::{
-    body::{self, BadBody},
     hosts::resolver::HostResolver,
+    limits::{
+        body::{self, BadBody, Budget},
+        seat::Seat,
+    },
     metrics::Metrics,
     store::{
         identity::Identity,
@@ -44,6 +48,7 @@ pub(crate) struct Admission {
     pub(crate) index: Arc<Index>,
     pub(crate) resolver: Arc<HostResolver>,
     pub(crate) metrics: Metrics,
+    pub(crate) budget: Budget,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -80,50 +85,70 @@ pub(crate) fn router(admission: Admission) -> Router {
 async fn handle(
     State(admission): State<Arc<Admission>>,
     Path((cluster, token, path)): Path<(String, String, String)>,
-    request: Request,
-) -> Result<Json<serde_json::Value>, Rejection> {
+    Extension(seat): Extension<Seat>,
+    body: Body,
+) -> Result<Response, Rejection> {
     let _timer = admission.metrics.admission_duration.start_timer();
-    let answer = answer(&admission, &cluster, &token, &path, request).await;
-    let outcome = answer.as_ref().map_or("invalid", |(_, verdict)| verdict.outcome());
+    let answer = answer(&admission, &cluster, &token, path, &seat, body).await;
+    let outcome = answer.as_ref().map_or("invalid", |(outcome, _)| outcome);
     admission.metrics.admission_requests.with_label_values(&[outcome]).inc();
-    answer.map(|(uid, verdict)| Json(verdict.into_review(&uid)))
+    answer.map(|(_, response)| response)
 }
 
+/// Returns the outcome, for the metrics, and the response.
 async fn answer(
-    admission: &Admission,
+    admission: &Arc<Admission>,
     cluster: &str,
     token: &str,
-    path: &str,
-    request: Request,
-) -> Result<(String, Verdict), Rejection> {
+    path: String,
+    seat: &Seat,
+    body: Body,
+) -> Result<(&'static str, Response), Rejection> {
     if !admission.identity.accepts(cluster, token) {
         return Err(Rejection::Token);
     }
-    Proof::give_for(&request);
-    match path {
-        INGRESS_PATH | DELETION_PATH => {
-            let Review::<Ingress> { request } = body::json(request).await?;
-            let uid = request.uid.clone();
-            let verdict = match assignment(admission, cluster).await? {
-                Err(verdict) => verdict,
-                Ok(it) if path == DELETION_PATH => {
-                    admission.decide_deletion(cluster, &it.scope, request).await
-                }
-                Ok(it) => admission.decide(cluster, &it, request).await,
-            };
-            Ok((uid, verdict))
-        }
-        OTHERS_PATH => {
-            let Review::<Box<RawValue>> { request } = body::json(request).await?;
-            let uid = request.uid.clone();
-            let verdict = match assignment(admission, cluster).await? {
-                Err(verdict) => verdict,
-                Ok(assignment) => decide_by_kind(admission, cluster, &assignment, request).await?,
-            };
-            Ok((uid, verdict))
-        }
-        _ => Err(Rejection::Path),
+    // Apart from the cluster's agent, since a failed call shows this token to any user.
+    seat.prove(&format!("webhook/{cluster}"));
+    if ![INGRESS_PATH, DELETION_PATH, OTHERS_PATH].contains(&path.as_str()) {
+        return Err(Rejection::Path);
     }
+    let received = admission.budget.receive(cluster, body).await?;
+    let cost = review::cost(&received.bytes)?;
+    let (admission, cluster) = (Arc::clone(admission), cluster.to_owned());
+    let work = |bytes, turn| async move {
+        let (uid, verdict) = judge(&admission, &cluster, &path, bytes).await?;
+        let answer = (verdict.outcome(), Json(verdict.into_review(&uid)).into_response());
+        drop(turn);
+        Ok(answer)
+    };
+    received.work(cost, work).await?
+}
+
+async fn judge(
+    admission: &Admission,
+    cluster: &str,
+    path: &str,
+    bytes: Vec<u8>,
+) -> Result<(String, Verdict), Rejection> {
+    if path == OTHERS_PATH {
+        let Review::<Box<RawValue>> { request } = body::parse(&bytes)?;
+        drop(bytes);
+        let uid = request.uid.clone();
+        let verdict = match assignment(admission, cluster).await? {
+            Err(verdict) => verdict,
+            Ok(assignment) => decide_by_kind(admission, cluster, &assignment, request).await?,
+        };
+        return Ok((uid, verdict));
+    }
+    let Review::<Ingress> { request } = body::parse(&bytes)?;
+    drop(bytes);
+    let uid = request.uid.clone();
+    let verdict = match assignment(admission, cluster).await? {
+        Err(verdict) => verdict,
+        Ok(it) if path == DELETION_PATH => admission.decide_deletion(cluster, &it.scope, request).await,
+        Ok(it) => admission.decide(cluster, &it, request).await,
+    };
+    Ok((uid, verdict))
 }
 
 /// The inner error is the verdict for a cluster that is not registered.

@@ -1,9 +1,27 @@
 //! The fields of an AdmissionReview that are used. kube's own type parses both objects whole.
 
 use data_encoding::BASE64;
-use json_patch::Patch;
+use fleetgate_shared::route_kind::PatchText;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
+
+use crate::limits::body::{self, BadBody};
+
+/// A long string of a rule is in the patch twice, and the patch is then encoded, and written into the response.
+const COPIES_OF_TEXT: usize = 10;
+/// Much of a route stays untyped, and there each key and each string is an allocation of 32 bytes or more.
+const QUOTE: usize = 14;
+
+/// The most memory that answering the review can take. Both objects are parsed, and a mutation copies each part of the
+/// new one at most once.
+pub(super) fn cost(json: &[u8]) -> Result<usize, BadBody> {
+    let Review::<&RawValue> { request } = body::parse(json)?;
+    let weight = |object: Option<&RawValue>| {
+        let text = object.map_or("", RawValue::get).as_bytes();
+        body::weight(text) + QUOTE * text.iter().filter(|byte| **byte == b'"').count()
+    };
+    Ok((weight(request.old_object) + 2 * weight(request.object)).max(COPIES_OF_TEXT * json.len()))
+}
 
 #[derive(Deserialize)]
 pub struct Review<K> {
@@ -37,13 +55,13 @@ impl Request<Box<RawValue>> {
 
 #[derive(Debug)]
 pub enum Verdict {
-    Allow { patch: Patch, warnings: Vec<String> },
+    Allow { patch: PatchText, warnings: Vec<String> },
     Refuse(String),
 }
 
 impl Verdict {
     pub fn allow(warnings: Vec<String>) -> Self {
-        Self::Allow { patch: Patch::default(), warnings }
+        Self::Allow { patch: PatchText::default(), warnings }
     }
 
     pub fn outcome(&self) -> &'static str {
@@ -65,7 +83,7 @@ impl Verdict {
                 let mut response = json!({"uid": uid, "allowed": true, "warnings": warnings});
                 if !patch.is_empty() {
                     response["patchType"] = json!("JSONPatch");
-                    response["patch"] = json!(BASE64.encode(patch.to_string().as_bytes()));
+                    response["patch"] = BASE64.encode(patch.into_json().as_bytes()).into();
                 }
                 response
             }

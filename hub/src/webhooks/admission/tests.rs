@@ -1,25 +1,25 @@
 //! Which bodies are read as a review.
 
-use axum::extract::Request;
 use fleetgate_shared::ingress::Ingress;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::review::Review;
-use crate::body::{self, BadBody};
+use super::review::{Review, cost};
+use crate::limits::body::{self, BadBody};
 
-async fn read(body: Vec<u8>) -> Result<Review<Ingress>, BadBody> {
-    body::json(Request::new(body.into())).await
+fn read(body: Vec<u8>) -> Result<Review<Ingress>, BadBody> {
+    cost(&body)?;
+    body::parse(&body)
 }
 
 fn review(spec: &Value) -> String {
     json!({"request": {"uid": "the-uid", "object": {"metadata": {"name": "echo"}, "spec": spec}}}).to_string()
 }
 
-#[tokio::test]
-async fn a_malformed_review_is_a_bad_request() {
+#[test]
+fn a_malformed_review_is_a_bad_request() {
     let whole = review(&json!({"rules": []}));
-    assert_eq!(read(whole.clone().into()).await.unwrap().request.uid, "the-uid");
+    assert_eq!(read(whole.clone().into()).unwrap().request.uid, "the-uid");
 
     let bodies: [(Vec<u8>, &str); 6] = [
         (Vec::new(), "EOF"),
@@ -33,7 +33,7 @@ async fn a_malformed_review_is_a_bad_request() {
         (review(&json!({"rules": "none"})).into(), "expected a sequence"),
     ];
     for (body, cause) in bodies {
-        let refusal = read(body).await.err().unwrap();
+        let refusal = read(body).err().unwrap();
         assert_eq!(refusal.status(), StatusCode::BAD_REQUEST, "{refusal}");
         assert!(refusal.to_string().contains(cause), "no {cause:?} in: {refusal}");
     }

@@ -6,12 +6,19 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::*;
 
-const MIB: usize = 1 << 20;
-/// About as many JSON objects as one body may hold.
-const DENSEST: usize = 100_000;
+pub(super) const MIB: usize = 1 << 20;
+/// About as many JSON objects as a new Ingress may hold.
+pub(super) const DENSEST: usize = 80_000;
 
-fn report_head(token: &str, header: &str) -> String {
-    let credentials = format!("Authorization: Bearer {}\r\nfleetgate-cluster-uid: edge", token.trim());
+pub(super) fn with_junk(objects: usize) -> Value {
+    let mut manifest = ingress("echo");
+    manifest["spec"]["rules"][0]["http"]["paths"][0]["junk"] = vec![json!({"": 0}); objects].into();
+    manifest
+}
+
+pub(super) fn report_head(token: &str, header: &str) -> String {
+    let (token, uid) = (token.trim(), token.split('_').nth(1).unwrap());
+    let credentials = format!("Authorization: Bearer {token}\r\nfleetgate-cluster-uid: {uid}");
     format!("POST /agent/v1/report HTTP/1.1\r\nHost: hub\r\n{credentials}\r\n{header}\r\n\r\n")
 }
 
@@ -51,13 +58,14 @@ async fn many_unfinished_bodies_are_refused_and_an_ordinary_review_is_still_answ
 async fn a_review_or_report_that_turns_out_too_large_or_too_dense_gets_413() {
     let (site, hub) = running().await;
     let webhook = Webhook::of(&hub, &site.east).await;
+    let door = Door::of(&site, &hub).await;
     let chunked = "Transfer-Encoding: chunked";
     let report = report_head(&site.token("edge").await, chunked);
     let send = async |head: &str, body: &str| {
         let length = format!("{:x}\r\n", body.len());
         let parts = [head.as_bytes(), length.as_bytes(), body.as_bytes(), b"\r\n0\r\n\r\n"];
         if head == report {
-            status_on(as_an_agent(&site, &hub).await?, &parts).await
+            status_on(door.connect().await?, &parts).await
         } else {
             status(webhook.addr, &parts).await
         }
@@ -77,16 +85,21 @@ async fn a_review_or_report_that_turns_out_too_large_or_too_dense_gets_413() {
         assert_eq!(send(&report, &too_many).await.unwrap(), 413);
     })
     .await;
+
+    // Its mutation would take too much, although parsing it would not.
+    let denser = with_junk(DENSEST + DENSEST / 20);
+    fails_saying(webhook.review(&denser, &Value::Null).await, "413 Payload Too Large");
 }
 
 #[tokio::test]
 async fn a_slow_report_is_refused_if_its_token_is_revoked_meanwhile() {
     let (site, hub) = running().await;
     let token = site.token("edge").await;
+    let door = Door::of(&site, &hub).await;
     let whole = report_head(&token, "Content-Length: 2") + "{}";
-    let report = async || status_on(as_an_agent(&site, &hub).await?, &[whole.as_bytes()]).await;
+    let report = async || status_on(door.connect().await?, &[whole.as_bytes()]).await;
     eventually_equals("a report's status", 204, report).await;
-    let mut slow = BufReader::new(as_an_agent(&site, &hub).await.unwrap());
+    let mut slow = BufReader::new(door.connect().await.unwrap());
     let mut answer = async |part: &str| {
         slow.write_all(part.as_bytes()).await.unwrap();
         slow.flush().await.unwrap();
@@ -102,25 +115,4 @@ async fn a_slow_report_is_refused_if_its_token_is_revoked_meanwhile() {
 
     let refused = answer("{}").await;
     assert!(refused.starts_with("HTTP/1.1 401"), "{refused}");
-}
-
-#[tokio::test]
-async fn the_densest_review_that_is_taken_fits_the_charts_memory_limit() {
-    let (site, hub) = running().await;
-    let webhook = Webhook::of(&hub, &site.east).await;
-    let with_junk = |objects: usize| {
-        let mut manifest = ingress("echo");
-        manifest["spec"]["rules"][0]["http"]["paths"][0]["junk"] = vec![json!({"": 0}); objects].into();
-        manifest
-    };
-
-    within_memory(hub.process(), 384, "the densest review", async {
-        assert_eq!(webhook.review(&with_junk(DENSEST), &Value::Null).await.unwrap()["allowed"], true);
-    })
-    .await;
-
-    fails_saying(
-        webhook.review(&with_junk(DENSEST + DENSEST / 20), &Value::Null).await,
-        "413 Payload Too Large",
-    );
 }

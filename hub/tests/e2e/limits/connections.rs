@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use hickory_proto::rr::RecordType;
 
 use super::*;
 
 /// The start of a message that is far from its end, for each protocol.
 const HTTP: &[u8] = b"GET /healthz HTTP/1.1\r\nHost: hub\r\nPadding: ";
-const TLS: &[u8] = b"\x16\x03\x01\x40\x00\x01\x00\xff\x00";
-const DNS: &[u8] = b"\x10\x00";
+pub(super) const TLS: &[u8] = b"\x16\x03\x01\x40\x00\x01\x00\xff\x00";
+pub(super) const DNS: &[u8] = b"\x10\x00";
 
 async fn closed(stream: &mut (impl AsyncReadExt + Unpin), what: &str) {
     let ended = timeout(wait::DEADLINE, stream.read_to_end(&mut Vec::new())).await.is_ok();
@@ -19,6 +18,7 @@ async fn closed(stream: &mut (impl AsyncReadExt + Unpin), what: &str) {
 
 #[tokio::test]
 async fn idle_and_trickling_connections_are_closed_on_every_listener() {
+    fleetgate_local_setup::raise_file_limit().unwrap();
     let (site, hub) = running().await;
     let agent = site.start_agent(&site.west).await;
     let webhook = Webhook::of(&hub, &site.east).await;
@@ -54,10 +54,27 @@ async fn idle_and_trickling_connections_are_closed_on_every_listener() {
     for addr in [hub.webhook_plain_addr(), hub.http_addr(), agent.http_addr()] {
         assert_eq!(status(addr, &[HTTP, &[b'x'; 40 << 10], b"\r\n\r\n"]).await.unwrap(), 431);
     }
+
+    within_memory(agent.process(), 8, "the agent's connections", async {
+        let addr = agent.http_addr();
+        let is_healthy = async || assert_eq!(https::get_plain(addr, "/healthz").await.unwrap().0, 200);
+        flood(agent.process(), addr, 64, &unfinished_head(), is_healthy).await;
+    })
+    .await;
+}
+
+pub(super) fn unfinished_head() -> Vec<u8> {
+    [HTTP, &[b'x'; 15 << 10]].concat()
 }
 
 /// Opens more connections than `limit`, each with `unfinished`. The listener must hold no more than that.
-async fn flood(process: &Process, addr: SocketAddr, limit: usize, unfinished: &[u8], call: impl AsyncFn()) {
+pub(super) async fn flood(
+    process: &Process,
+    addr: SocketAddr,
+    limit: usize,
+    unfinished: &[u8],
+    call: impl AsyncFn(),
+) -> Vec<TcpStream> {
     const EXTRA: usize = 400;
     let before = process.open_files().unwrap();
     let mut held = Vec::new();
@@ -73,44 +90,5 @@ async fn flood(process: &Process, addr: SocketAddr, limit: usize, unfinished: &[
 
     let open = process.open_files().unwrap().saturating_sub(before);
     assert!(open < limit + EXTRA / 2, "{addr} holds {open} connections");
-}
-
-#[tokio::test]
-async fn a_flood_of_connections_is_capped_and_locks_nobody_out_of_any_listener() {
-    fleetgate_local_setup::raise_file_limit().unwrap();
-    let (site, hub) = running().await;
-    let agent = site.start_agent(&site.west).await;
-    let head = [HTTP, &[b'x'; 15 << 10]].concat();
-    // Four records of a ClientHello that is nearly as long as TLS allows.
-    let record = [&TLS[..5], &[0; 16 << 10]].concat();
-    let hello = [TLS, &[0; (16 << 10) - 4], &record, &record, &record[..15 << 10]].concat();
-    let client = https::trusting(&site.ca().await).unwrap().build().unwrap();
-    let answers = async |url: String| {
-        assert_eq!(client.get(url + "/nowhere").send().await.unwrap().status(), 404);
-    };
-
-    within_memory(hub.process(), 8, "DNS connections", async {
-        let asks = async || drop(hub.dns().tcp(&site.zone, RecordType::SOA).await.unwrap());
-        flood(hub.process(), hub.dns().0, 512, &[DNS, &[0; 4000]].concat(), asks).await;
-    })
-    .await;
-    within_memory(hub.process(), 192, "HTTP connections", async {
-        for (addr, limit) in [(hub.http_addr(), 256), (hub.webhook_plain_addr(), 4096)] {
-            flood(hub.process(), addr, limit, &head, async || answers(format!("http://{addr}")).await).await;
-        }
-    })
-    .await;
-    // Or the last flood's freed memory would hide part of the next.
-    hub.process().stop().await.unwrap();
-    hub.start().await.unwrap();
-    within_memory(hub.process(), 384, "TLS connections", async {
-        let addr = hub.webhook_addr();
-        flood(hub.process(), addr, 4096, &hello, async || answers(format!("https://{addr}")).await).await;
-    })
-    .await;
-    within_memory(agent.process(), 8, "the agent's connections", async {
-        let addr = agent.http_addr();
-        flood(agent.process(), addr, 64, &head, async || answers(format!("http://{addr}")).await).await;
-    })
-    .await;
+    held
 }

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 
 use super::*;
 
-fn sized(rules: usize, paths: usize) -> Value {
+pub(super) fn sized(rules: usize, paths: usize) -> Value {
     let mut all = vec![rule(OWN_HOST, &vec!["/shop"; paths])];
     all.extend((1..rules).map(|number| json!({"host": format!("h{number}.example.com")})));
     with_rules("large", &all)
@@ -18,7 +18,7 @@ async fn the_largest_ingress_is_managed_and_can_be_updated_and_a_larger_one_is_r
     let (site, hub) = running().await;
     let webhook = Webhook::of(&hub, &site.east).await;
 
-    within_memory(hub.process(), 256, "the largest Ingress", async {
+    within_memory(hub.process(), 112, "the largest Ingress", async {
         let mut largest = sized(1000, 5000);
         let response = webhook.review(&largest, &Value::Null).await.unwrap();
         let patch = BASE64.decode(response["patch"].as_str().unwrap().as_bytes()).unwrap();

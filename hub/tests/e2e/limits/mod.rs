@@ -3,14 +3,16 @@
 mod bodies;
 mod connections;
 mod counts;
+mod together;
 
 use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::{Context, Result};
 use fleetgate_local_setup::{Process, Replica, net::https, wait};
 use rustls::{
-    ClientConfig, RootCertStore,
+    ClientConfig, RootCertStore, SupportedProtocolVersion,
     pki_types::{CertificateDer, pem::PemObject},
+    version::TLS13,
 };
 use serde_json::{Value, json};
 use tokio::{
@@ -62,16 +64,33 @@ impl Webhook {
     }
 }
 
-/// A connection to the TLS port, the only one that takes reports.
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is the workspace's provider")]
-async fn as_an_agent(site: &Site, hub: &Replica) -> Result<TlsStream<TcpStream>> {
-    let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(site.ca().await.as_bytes())?)?;
-    let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let config =
-        builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
-    let (addr, connector) = (hub.webhook_addr(), TlsConnector::from(Arc::new(config)));
-    Ok(connector.connect(addr.ip().into(), TcpStream::connect(addr).await?).await?)
+/// The TLS port, the only one that takes reports.
+struct Door {
+    addr: SocketAddr,
+    connector: TlsConnector,
+}
+
+impl Door {
+    async fn of(site: &Site, hub: &Replica) -> Self {
+        Self::speaking(&TLS13, site, hub).await
+    }
+
+    async fn speaking(version: &'static SupportedProtocolVersion, site: &Site, hub: &Replica) -> Self {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(site.ca().await.as_bytes()).unwrap()).unwrap();
+        let builder = ClientConfig::builder_with_provider(fleetgate_shared::https::provider().into());
+        let config = builder.with_protocol_versions(&[version]).unwrap().with_root_certificates(roots);
+        Self {
+            addr: hub.webhook_addr(),
+            connector: TlsConnector::from(Arc::new(config.with_no_client_auth())),
+        }
+    }
+
+    async fn connect(&self) -> Result<TlsStream<TcpStream>> {
+        let stream = TcpStream::connect(self.addr).await?;
+        stream.set_nodelay(true)?;
+        Ok(self.connector.connect(self.addr.ip().into(), stream).await?)
+    }
 }
 
 async fn status(addr: SocketAddr, parts: &[&[u8]]) -> Result<u16> {

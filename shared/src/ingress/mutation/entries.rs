@@ -31,7 +31,12 @@ pub(super) fn rule(
         }
         named => named.or_else(|| routed().next()),
     };
-    let with_paths = |paths: Value| json!({"host": host, "http": {"paths": paths}});
+    let with_paths = |paths: Value| {
+        // `json!` would copy the paths.
+        let mut rule = json!({"host": host, "http": {}});
+        rule["http"]["paths"] = paths;
+        rule
+    };
     let Some(source) = source else {
         return Ok(ingress.spec.default_backend.as_ref().map(|backend| {
             let paths = json!([{"path": "/", "pathType": "Prefix", "backend": backend}]);

@@ -5,7 +5,7 @@ mod eligibility;
 pub(super) mod entries;
 pub(crate) mod policy;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
 
@@ -72,7 +72,7 @@ impl<'a> Draft<'a> {
             Carried::all(original).partition(|carried| carried.instance == scope.instance);
         let has_default_backend = original.spec.default_backend.is_some();
         let (mut users_rules, mut old_rule, mut after_source) = (Vec::new(), None, false);
-        for (position, rule) in original.spec.rules.iter().enumerate() {
+        for (position, rule) in original.rules().enumerate() {
             // A rule that we added always comes after the rule that it copies. A matching rule without one
             // before it has been put into the user's own manifest, and stripping it would take the site down.
             let is_copy_in = |added: &Added, carried: &[Carried]| {
@@ -161,10 +161,10 @@ impl<'a> Draft<'a> {
 
     fn finish(self, claim: Option<&Claim>) -> Ingress {
         let mut ingress = self.original.clone();
-        exchange(&mut ingress.spec.rules, self.old_rule, self.new_rule, self.was_carried);
+        exchange(&mut ingress.spec.rules, self.old_rule, self.new_rule.map(Arc::new), self.was_carried);
         exchange(&mut ingress.spec.tls, self.old_tls, self.new_tls, self.was_carried);
         // After a change of zone, this instance's former host is outside its zone too.
-        let former = self.old_rule.and_then(|position| self.original.spec.rules.get(position)).map(rule_host);
+        let former = self.old_rule.and_then(|position| self.original.rules().nth(position)).map(rule_host);
         let is_anothers = |host: &&str| self.scope.zone_of(host).is_none() && Some(*host) != former;
         let other_zones = self.original.managed_hosts().filter(is_anothers);
         let hosts: BTreeSet<&str> = other_zones.chain(claim.map(|claim| claim.host.as_str())).collect();
