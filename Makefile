@@ -77,7 +77,7 @@ test-image: build ## Build a static binary, assemble the image without Docker, a
 
 # local-setup is optimised too: a slow client would pad every baseline.
 bench: ## Measure the release build; MEASURES="create dns" runs only those
-	cargo build $(CARGO_FLAGS) --release --bin fleetgate --bin local-setup
+	cargo build $(CARGO_FLAGS) --release --bin fleetgate --bin local-setup --bin stand-in
 	@$(RELEASE)/local-setup bench --hub $(RELEASE)/fleetgate $(MEASURES)
 
 check: ## Run rustfmt, clippy and the tests that need no cluster

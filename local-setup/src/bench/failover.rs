@@ -18,9 +18,8 @@ use super::{
 use crate::{
     Cluster, NameServer,
     net::{Dns, port},
-    process::isolated,
-    resource::{ENDPOINT_SLICES, SECRETS, secret_text},
-    run, wait,
+    resource::ENDPOINT_SLICES,
+    wait,
 };
 
 /// Each round has its fault at another point between two probes, which are a second apart.
@@ -48,8 +47,7 @@ impl Served {
         let (east, west) = tokio::try_join!(stage.workload_cluster("east"), stage.workload_cluster("west"))?;
         let hosts = stage.publish(&east, 0..HOSTS, &staying).await?;
         expose(&west, (0..HOSTS).map(name), failing).await?;
-        let name_servers =
-            [name_server(&stage, binary, "one").await?, name_server(&stage, binary, "two").await?];
+        let name_servers = [stage.name_server(binary, "one").await?, stage.name_server(binary, "two").await?];
         let servers = name_servers.iter().map(|server| server.dns()).chain([stage.hub.dns()]).collect();
         stage.settle().await?;
         Ok(Self { servers, hosts, staying, west, _east: east, _name_servers: name_servers, _stage: stage })
@@ -80,16 +78,6 @@ impl Served {
             .await
             .map(drop)
     }
-}
-
-pub(super) async fn name_server(stage: &Stage, binary: &Path, name: &str) -> Result<NameServer> {
-    let server = NameServer::new(stage.control.fleet(), binary)?;
-    let ca = secret_text(&stage.objects(SECRETS).get("fleetgate-ca").await?, "tls.crt")?;
-    let mut command = isolated(binary);
-    command.env("KUBECONFIG", stage.control.kubeconfig_file()).args(["nameserver", "token", name]);
-    server.point_at(&format!("https://{}", stage.hub.webhook_addr()), &ca, &run(command, "").await?)?;
-    server.start().await?;
-    Ok(server)
 }
 
 pub(super) async fn times(binary: &Path) -> Result<Vec<Figure>> {

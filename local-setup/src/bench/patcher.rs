@@ -4,18 +4,18 @@
 use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 
 use anyhow::Result;
-use axum::{Json, Router};
-use axum_server::tls_rustls::RustlsConfig;
+use axum::{Json, extract::FromRequest, response::IntoResponse};
 use data_encoding::BASE64;
 use parking_lot::RwLock;
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
 
 use super::stage::NAMESPACE;
 use crate::{
     Cluster,
     background::{self, Task},
     cluster::Authority,
-    net::{fresh_address, port},
+    net::{fresh_address, port, serve_https},
     resource::{INGRESSES, MUTATING_WEBHOOKS},
 };
 
@@ -29,24 +29,17 @@ impl Patcher {
     /// Gives `cluster` a copy of the webhook configuration of `registered`, which calls this server.
     pub(super) async fn start(registered: &Cluster, cluster: &Cluster) -> Result<Self> {
         let (address, ca) = (SocketAddr::new(fresh_address()?, port::HTTPS), Authority::new("patcher")?);
-        let identity = ca.server(&address.ip().to_string())?;
-        let tls = RustlsConfig::from_pem(identity.certificate.into(), identity.key.into()).await?;
         let patches: Arc<RwLock<HashMap<String, String>>> = Arc::default();
         let known = Arc::clone(&patches);
-        let answer = async move |Json(review): Json<Value>| {
-            let request = &review["request"];
-            let patch = request["name"].as_str().and_then(|name| known.read().get(name).cloned());
-            let response =
-                json!({"uid": request["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
-            Json(
-                json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
-            )
+        let answer = move |request| {
+            let known = Arc::clone(&known);
+            async move {
+                let review = Json::<Value>::from_request(request, &()).await;
+                review.map(|review| Json(respond(&review["request"], &known.read()))).into_response()
+            }
         };
-        let service = Router::new().fallback(answer).into_make_service();
-        let serving =
-            background::spawn(
-                async move { drop(axum_server::bind_rustls(address, tls).serve(service).await) },
-            )?;
+        let (listener, identity) = (TcpListener::bind(address).await?, ca.server(&address.ip().to_string())?);
+        let serving = background::spawn(serve_https(listener, &identity, answer)?)?;
 
         let mut entries =
             registered.objects(MUTATING_WEBHOOKS, "").get("fleetgate").await?["webhooks"].take();
@@ -69,4 +62,10 @@ impl Patcher {
         }
         Ok(())
     }
+}
+
+fn respond(request: &Value, patches: &HashMap<String, String>) -> Value {
+    let patch = request["name"].as_str().and_then(|name| patches.get(name));
+    let response = json!({"uid": request["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 }

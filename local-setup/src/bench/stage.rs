@@ -21,12 +21,13 @@ use tokio::{net::TcpListener, time::sleep};
 
 use super::figure::milliseconds;
 use crate::{
-    Cluster, Fleet, Replica,
+    Cluster, Fleet, NameServer, Replica,
     background::{self, Task},
     cluster::Objects,
     net::{fresh_address, port},
+    process::isolated,
     resource::{self, ENDPOINT_SLICES, INGRESSES, Resource, SECRETS, SERVICES, WORKLOAD_CLUSTERS},
-    wait,
+    run, wait,
 };
 
 pub(super) const ZONE: &str = "bench.test";
@@ -115,6 +116,17 @@ impl Stage {
             resource::expect_condition(&self.objects(WORKLOAD_CLUSTERS).get(name).await?, condition, "True")
         };
         wait::until(&format!("{name} is {condition}"), holds).await.map(drop)
+    }
+
+    /// Starts a name server that follows the hub.
+    pub(super) async fn name_server(&self, binary: &Path, name: &str) -> Result<NameServer> {
+        let server = NameServer::new(self.control.fleet(), binary)?;
+        let ca = resource::secret_text(&self.objects(SECRETS).get("fleetgate-ca").await?, "tls.crt")?;
+        let mut token = isolated(binary);
+        token.env("KUBECONFIG", self.control.kubeconfig_file()).args(["nameserver", "token", name]);
+        server.point_at(&format!("https://{}", self.hub.webhook_addr()), &ca, &run(token, "").await?)?;
+        server.start().await?;
+        Ok(server)
     }
 
     /// The objects of one kind in the hub's namespace.

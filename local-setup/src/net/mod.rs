@@ -7,6 +7,7 @@ pub mod https;
 mod listener;
 mod proxy;
 mod relay;
+mod server;
 
 pub(crate) use address::fresh_localhost_port;
 pub use address::{fresh_address, port, use_spare_addresses};
@@ -14,3 +15,4 @@ pub use balancer::Balancer;
 pub use dns::Dns;
 pub use proxy::Proxy;
 pub use relay::Relay;
+pub use server::serve_https;
