@@ -58,14 +58,14 @@ impl<'a> AddressQuery<'a> {
         Some(Self { name, wants_ipv6: *kind == 28, subnet, start, payload })
     }
 
-    /// `None` without addresses, or with more than 255.
+    /// `None` without addresses.
     pub(super) fn answer(
         &self,
         addresses: impl ExactSizeIterator<Item = IpAddr>,
         ttl: u32,
         scope: u8,
     ) -> Option<Vec<u8>> {
-        let count = u8::try_from(addresses.len()).ok().filter(|count| *count > 0)?;
+        let count = u16::try_from(addresses.len()).ok().filter(|count| *count > 0)?;
         let mut response = self.begin(0, count)?;
         for address in addresses {
             let (kind, octets): (u8, &[u8]) = match address {
@@ -88,7 +88,7 @@ impl<'a> AddressQuery<'a> {
         Some(response)
     }
 
-    fn begin(&self, flags: u8, answers: u8) -> Option<Vec<u8>> {
+    fn begin(&self, flags: u8, answers: u16) -> Option<Vec<u8>> {
         let mut response = Vec::with_capacity(512);
         let (&[id_high, id_low, first, second, ..], question) = self.start.split_first_chunk::<HEADER>()?;
         response.extend([
@@ -97,7 +97,8 @@ impl<'a> AddressQuery<'a> {
             first | flags | AUTHORITATIVE_RESPONSE,
             second & CHECKING_DISABLED,
         ]);
-        response.extend([0, 1, 0, answers, 0, 0, 0, self.payload.is_some().into()]);
+        let [high, low] = answers.to_be_bytes();
+        response.extend([0, 1, high, low, 0, 0, 0, self.payload.is_some().into()]);
         response.extend(question);
         Some(response)
     }
@@ -145,7 +146,7 @@ mod tests {
             assert_eq!((read.name.as_str(), read.wants_ipv6), ("shop.apps.test", address.is_ipv6()));
             assert_eq!(read.answer([address; 2].into_iter(), 10, 0).unwrap(), expected.to_vec().unwrap());
             assert_eq!(read.truncated().unwrap(), expected.truncate().to_vec().unwrap());
-            assert_eq!(read.answer([address; 256].into_iter(), 10, 0), None);
+            assert_eq!(read.answer([address; 0].into_iter(), 10, 0), None);
             assert!((0..bytes.len()).all(|cut| AddressQuery::read(&bytes[..cut]).is_none()));
         }
     }

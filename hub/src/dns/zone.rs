@@ -17,7 +17,7 @@ use super::{
     apexes::Apexes,
     geo::Geo,
     hosts::{HostRecords, Hosts},
-    shortcut::AddressQuery,
+    shortcut::{AddressQuery, MAX_UDP_PAYLOAD},
     subnet::Asker,
     transfer::versions::Versions,
 };
@@ -82,6 +82,8 @@ impl ZoneData {
             (_, RecordType::SOA | RecordType::ANY) if is_apex => Some(vec![soa().data]),
             (_, RecordType::NS) if is_apex => Some(apex.ns_records().map(|record| record.data).collect()),
             (Some(host), RecordType::A | RecordType::AAAA | RecordType::ANY) => {
+                // hickory compresses only the first 120 names, so more addresses would take far more room.
+                let asker = Asker { max_size: asker.max_size.min(MAX_UDP_PAYLOAD), ..asker };
                 let addresses;
                 (addresses, *tailoring) = self.addresses(&name, &*host, kind == RecordType::AAAA, asker);
                 ttl = host.answer().ttl.unwrap_or(ttl);

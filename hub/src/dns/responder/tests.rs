@@ -310,7 +310,8 @@ async fn a_host_in_thousands_of_clusters_gets_a_changing_sample_that_fits_the_re
     plans.set(&label, Answer { standings: (1..=5000).map(standing).collect(), ..Answer::default() });
     let (server, udp) = (server(&plans, 0), Transport::Udp([127, 0, 0, 1].into()));
     for kind in [RecordType::A, RecordType::AAAA, RecordType::ANY] {
-        for (transport, payload, size) in [(udp, None, 512), (udp, Some(4096), 1232), (TCP, None, 65535)] {
+        let over_tcp = if kind == RecordType::ANY { 1232 } else { 65535 };
+        for (transport, payload, size) in [(udp, None, 512), (udp, Some(4096), 1232), (TCP, None, over_tcp)] {
             let mut request = query(&format!("{label}.apps.test"), kind);
             if let Some(payload) = payload {
                 request.edns.insert(Edns::new()).set_max_payload(payload);
