@@ -8,6 +8,7 @@ use plan::answer::{
     self, Answer, Candidates, Lookup, Observations,
     health::{Memory, Probed, Target, UNPROBED},
 };
+use tokio::time::{Instant, sleep};
 
 use super::{Node, copy::ZoneCopy, state_dir::Stored};
 use crate::{
@@ -16,12 +17,18 @@ use crate::{
     store::followed::Followed,
 };
 
+const FEW_CLUSTERS: usize = 32;
+/// As a multiple of the time that the answers took.
+const PAUSE_PER_ANSWER: u32 = 4;
+
 #[derive(Default)]
 pub(super) struct State {
     /// `None` until the hub has answered once.
     pub(super) copy: Option<ZoneCopy>,
     pub(super) targets: Followed<Target, Probed>,
     pub(super) names: Followed<String, Lookup>,
+    /// The hosts in many clusters that have a finding which their answer lacks.
+    debounced: BTreeSet<Host>,
 }
 
 #[derive(Default)]
@@ -86,9 +93,31 @@ impl Node {
     /// Stores a finding. `note` gives the hosts that depend on it, if it is new.
     pub(super) fn learn(&self, note: impl FnOnce(&mut State) -> BTreeSet<Host>) {
         let mut state = self.state.lock();
-        let touched = note(&mut state);
-        if !touched.is_empty() {
-            self.answer_again(&mut state, touched);
+        let is_wide =
+            |host: &Host| self.records.get(host).is_some_and(|it| it.answer.standings.len() > FEW_CLUSTERS);
+        let (wide, others): (BTreeSet<Host>, BTreeSet<Host>) =
+            note(&mut state).into_iter().partition(is_wide);
+        if !wide.is_empty() {
+            state.debounced.extend(wide);
+            self.has_debounced.notify_one();
+        }
+        if !others.is_empty() {
+            self.answer_again(&mut state, others);
+        }
+    }
+
+    /// An answer reads all of its host's clusters, and each of those has findings of its own. So the findings of a host
+    /// in many clusters share an answer. It never ends.
+    pub(super) async fn answer_debounced(&self) {
+        loop {
+            self.has_debounced.notified().await;
+            let started = Instant::now();
+            {
+                let mut state = self.state.lock();
+                let hosts = std::mem::take(&mut state.debounced);
+                self.answer_again(&mut state, hosts);
+            }
+            sleep(PAUSE_PER_ANSWER * started.elapsed()).await;
         }
     }
 

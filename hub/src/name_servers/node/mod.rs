@@ -11,7 +11,7 @@ use dashmap::DashMap;
 use fleetgate_shared::host_naming::Host;
 use parking_lot::Mutex;
 use plan::answer::{Lookup, health::Target, losses::Abilities};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use self::{
     answers::{Records, State},
@@ -40,6 +40,7 @@ pub(crate) struct Node {
     serial: watch::Sender<u32>,
     /// Signals a change of anything that is served or stored.
     changes: watch::Sender<()>,
+    has_debounced: Notify,
     directory: StateDir,
     abilities: Abilities,
 }
@@ -55,6 +56,7 @@ impl Node {
             apexes: watch::Sender::new(None),
             serial: watch::Sender::new(stored.as_ref().map_or(0, |stored| stored.serial)),
             changes: watch::Sender::default(),
+            has_debounced: Notify::new(),
             directory,
             abilities,
         };
@@ -118,6 +120,7 @@ impl Node {
             follow_each(targets, |target| self.state.lock().targets.retain(target), &probe),
             follow_each(names, |name| self.state.lock().names.retain(name), &look_up),
             reviewing,
+            self.answer_debounced(),
             self.keep_stored(),
         );
     }
