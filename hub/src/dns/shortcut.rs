@@ -34,16 +34,18 @@ impl<'a> AddressQuery<'a> {
         else {
             return None;
         };
-        let mut name = String::with_capacity(rest.len());
+        let mut name = Vec::with_capacity(rest.len());
         while let (length @ 1..=63, after) = rest.split_first()? {
             let label;
             (label, rest) = after.split_at_checked((*length).into())?;
             if !label.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'-') {
                 return None;
             }
-            name.extend(label.iter().map(|byte| char::from(byte.to_ascii_lowercase())).chain(['.']));
+            name.extend_from_slice(label);
+            name.push(b'.');
         }
         name.pop();
+        name.make_ascii_lowercase();
         let ([0, 0, kind @ (1 | 28), 0, 1], rest) = rest.split_first_chunk()? else { return None };
         let (payload, subnet) = match (additionals, rest) {
             (0, []) => (None, None),
@@ -55,7 +57,7 @@ impl<'a> AddressQuery<'a> {
             _ => return None,
         };
         let start = bytes.get(..bytes.len() - rest.len())?;
-        Some(Self { name, wants_ipv6: *kind == 28, subnet, start, payload })
+        Some(Self { name: String::from_utf8(name).ok()?, wants_ipv6: *kind == 28, subnet, start, payload })
     }
 
     /// `None` without addresses.

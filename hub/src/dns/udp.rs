@@ -14,6 +14,8 @@ use super::{
     responder::{Responder, Response, Transport},
 };
 
+const BATCH: usize = 16;
+
 /// Replies from the address that was asked. On a machine with several, the kernel would otherwise pick one, and
 /// the client would drop the reply.
 pub(super) struct Socket {
@@ -31,12 +33,10 @@ impl Socket {
         self.socket.local_addr()
     }
 
-    async fn receive(&self, buffer: &mut [u8]) -> io::Result<RecvMeta> {
-        let mut received = [RecvMeta::default()];
-        let receive =
-            || self.state.recv((&self.socket).into(), &mut [IoSliceMut::new(buffer)], &mut received);
-        self.socket.async_io(Interest::READABLE, receive).await?;
-        Ok(received[0])
+    /// Takes as many datagrams as have arrived and fit, in one system call. Returns their number.
+    async fn receive(&self, buffers: &mut [IoSliceMut<'_>], received: &mut [RecvMeta]) -> io::Result<usize> {
+        let receive = || self.state.recv((&self.socket).into(), buffers, received);
+        self.socket.async_io(Interest::READABLE, receive).await
     }
 
     async fn reply(&self, to: &RecvMeta, contents: &[u8]) -> io::Result<()> {
@@ -47,17 +47,21 @@ impl Socket {
 }
 
 pub(super) async fn serve(socket: Arc<Socket>, responder: Arc<Responder>) {
-    // The kernel may hand over several queries of one client at once, `stride` bytes apart.
-    let mut buffer = vec![0; u16::MAX.into()];
+    // The kernel may hand over several queries of one client in one buffer, `stride` bytes apart.
+    let mut memory = vec![0; BATCH * usize::from(u16::MAX)];
+    let mut buffers = Vec::from_iter(memory.chunks_mut(u16::MAX.into()).map(IoSliceMut::new));
+    let mut batch = [RecvMeta::default(); BATCH];
     loop {
         // An error here concerns one client, which will ask again.
-        let Ok(received) = socket.receive(&mut buffer).await else { continue };
-        let queries = buffer.get(..received.len).unwrap_or_default().chunks(received.stride.max(1));
-        for query in queries.filter(|query| query.len() <= MAX_QUERY) {
-            if let Some(Response::Message(response)) =
-                responder.respond(query, Transport::Udp(received.addr.ip()))
-            {
-                let _ = socket.reply(&received, &response).await;
+        let Ok(count) = socket.receive(&mut buffers, &mut batch).await else { continue };
+        for (received, buffer) in batch.iter().zip(&buffers).take(count) {
+            let queries = buffer.get(..received.len).unwrap_or_default().chunks(received.stride.max(1));
+            for query in queries.filter(|query| query.len() <= MAX_QUERY) {
+                if let Some(Response::Message(response)) =
+                    responder.respond(query, Transport::Udp(received.addr.ip()))
+                {
+                    let _ = socket.reply(received, &response).await;
+                }
             }
         }
     }
@@ -74,8 +78,9 @@ mod tests {
         let client = UdpSocket::bind("127.0.0.1:0").await.unwrap();
         client.send_to(b"query", asked).await.unwrap();
 
-        let received = server.receive(&mut [0; 512]).await.unwrap();
-        server.reply(&received, b"reply").await.unwrap();
+        let mut received = [RecvMeta::default()];
+        server.receive(&mut [IoSliceMut::new(&mut [0; 512])], &mut received).await.unwrap();
+        server.reply(&received[0], b"reply").await.unwrap();
 
         assert_eq!(client.recv_from(&mut [0; 512]).await.unwrap(), (5, asked));
     }

@@ -1,6 +1,6 @@
 //! Finds the records that answer one query.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc};
 
 use hickory_proto::{
     op::{Message, Query, ResponseCode},
@@ -122,7 +122,7 @@ impl ZoneData {
         host: &dyn HostRecords,
         wants_ipv6: bool,
         asker: Asker,
-    ) -> (BTreeSet<IpAddr>, Tailoring) {
+    ) -> (Vec<IpAddr>, Tailoring) {
         let (answer, client) = (host.answer(), Client { wants_ipv6, draw: fastrand::u64(..) });
         let (mut addresses, tailoring) =
             match answer.nearest_to(asker.client(), &|address| self.geo.locate(address), wants_ipv6) {
@@ -135,7 +135,7 @@ impl ZoneData {
         let record_size = if wants_ipv6 { 28 } else { 16 };
         let room = usize::from(asker.max_size).saturating_sub(FRAME + name.len()) / record_size;
         if addresses.len() > room {
-            addresses = fastrand::choose_multiple(addresses, room).into_iter().collect();
+            addresses = fastrand::choose_multiple(addresses, room);
         }
         (addresses, tailoring)
     }

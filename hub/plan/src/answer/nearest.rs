@@ -100,43 +100,19 @@ impl Answer {
         region: &dyn Fn() -> (Region, u8),
         wants_ipv6: bool,
     ) -> Nearest<'_> {
-        let families = |(cluster, ..): &Published<'_>| self.placements.get(*cluster).map(|it| it.families);
-        let regular = self.published().filter(|it| families(it) != Some(Families::StandIn));
-        let mut nearest = self.closest(regular.collect(), client, region);
-        let has_failed = nearest.clusters.iter().any(|it| families(it) == Some(Families::OneFailed));
-        nearest.clusters.retain(|it| serves(it, wants_ipv6));
-        if !nearest.clusters.is_empty() || !has_failed {
-            return nearest;
+        let placed =
+            || self.published().map(|published| Ranked::new(published, self.placements.get(published.0)));
+        let mut regular: Vec<Ranked<'_>> = placed().filter(|it| !it.is(Families::StandIn)).collect();
+        let (closeness, scope) = keep_closest(&mut regular, client, region);
+        let has_failed = regular.iter().any(|it| it.is(Families::OneFailed));
+        let of_family = |it: &Ranked<'_>| serves(&it.published, wants_ipv6);
+        regular.retain(of_family);
+        if !regular.is_empty() || !has_failed {
+            return Nearest { clusters: regular.iter().map(|it| it.published).collect(), closeness, scope };
         }
-        let next =
-            self.closest(self.published().filter(|it| serves(it, wants_ipv6)).collect(), client, region);
-        Nearest { scope: next.scope.max(nearest.scope), ..next }
-    }
-
-    fn closest<'a>(
-        &self,
-        clusters: Vec<Published<'a>>,
-        client: Option<Cidr>,
-        region: &dyn Fn() -> (Region, u8),
-    ) -> Nearest<'a> {
-        let clients = || clusters.iter().map(|(name, ..)| self.placements.get(*name)?.clients.as_deref());
-        let mut scope = 0;
-        let by_network = |clients: Option<&Clients>| {
-            clients
-                .zip(client)
-                .map_or(Closeness::Unmatched, |(it, client)| by_network(it, client, &mut scope))
-        };
-        let mut ranks: Vec<Closeness> = clients().map(by_network).collect();
-        if ranks.iter().all(|rank| *rank == Closeness::Unmatched)
-            && clients().flatten().any(Clients::has_regions)
-        {
-            let (region, prefix) = region();
-            scope = scope.max(prefix);
-            ranks = clients().map(|it| it.map_or(Closeness::Unmatched, |it| by_region(it, region))).collect();
-        }
-        let closeness = ranks.iter().copied().max().unwrap_or(Closeness::Unmatched);
-        let kept = clusters.into_iter().zip(ranks).filter(|(_, rank)| *rank == closeness);
-        Nearest { clusters: kept.map(|(cluster, _)| cluster).collect(), closeness, scope }
+        let mut next = placed().filter(of_family).collect();
+        let (closeness, wider) = keep_closest(&mut next, client, region);
+        Nearest { clusters: next.iter().map(|it| it.published).collect(), closeness, scope: scope.max(wider) }
     }
 
     pub(crate) fn nearest_notes(&self) -> Vec<NearestNote> {
@@ -147,6 +123,52 @@ impl Answer {
         };
         self.placements.iter().map(note).collect()
     }
+}
+
+struct Ranked<'a> {
+    published: Published<'a>,
+    placement: Option<&'a Placement>,
+    closeness: Closeness,
+}
+
+impl<'a> Ranked<'a> {
+    fn new(published: Published<'a>, placement: Option<&'a Placement>) -> Self {
+        Self { published, placement, closeness: Closeness::Unmatched }
+    }
+
+    fn is(&self, families: Families) -> bool {
+        self.placement.is_some_and(|it| it.families == families)
+    }
+
+    fn clients(&self) -> Option<&'a Clients> {
+        self.placement?.clients.as_deref()
+    }
+}
+
+/// Returns how close the clusters that it keeps are, and the scope.
+fn keep_closest(
+    clusters: &mut Vec<Ranked<'_>>,
+    client: Option<Cidr>,
+    region: &dyn Fn() -> (Region, u8),
+) -> (Closeness, u8) {
+    let mut scope = 0;
+    for cluster in clusters.iter_mut() {
+        if let Some((clients, client)) = cluster.clients().zip(client) {
+            cluster.closeness = by_network(clients, client, &mut scope);
+        }
+    }
+    if clusters.iter().all(|it| it.closeness == Closeness::Unmatched)
+        && clusters.iter().filter_map(Ranked::clients).any(Clients::has_regions)
+    {
+        let (region, prefix) = region();
+        scope = scope.max(prefix);
+        for cluster in clusters.iter_mut() {
+            cluster.closeness = cluster.clients().map_or(Closeness::Unmatched, |it| by_region(it, region));
+        }
+    }
+    let closeness = clusters.iter().map(|it| it.closeness).max().unwrap_or(Closeness::Unmatched);
+    clusters.retain(|it| it.closeness == closeness);
+    (closeness, scope)
 }
 
 /// Raises `scope` until each network either holds all of the scope's addresses or none. A network that misses the
