@@ -7,6 +7,8 @@ use rustls::{RootCertStore, crypto::CryptoProvider, pki_types::CertificateDer};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
+/// It prefers P-384 for the key exchange. That costs several times as much as X25519, which rustls ranks as weaker, but
+/// these connections carry private keys.
 #[expect(
     deprecated,
     reason = "ring lacks post-quantum key exchange, but builds statically with nothing but cc"

@@ -60,7 +60,7 @@ impl Candidate {
             &self.hub_cluster,
             self.identity.id.metadata(&self.hub_cluster.name(lease::NAME)),
             fence.clone(),
-        );
+        )?;
         let terms = async {
             self.index.synced().await;
             loop {

@@ -8,11 +8,14 @@ use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
-use kube::{Api, ResourceExt, api::ObjectMeta};
+use kube::{Api, Config, ResourceExt, api::ObjectMeta};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::hub_cluster::{HubCluster, advise};
+use super::{
+    hub_cluster::{HubCluster, advise},
+    side_channel::SideChannel,
+};
 
 pub(crate) const NAME: &str = "leader";
 const LEASE_SECONDS: u8 = 10;
@@ -39,6 +42,8 @@ impl Fence {
 }
 
 pub(crate) struct Election {
+    /// A leader that lost its Lease for being busy would be busier still, since a term begins by connecting to every cluster.
+    channel: SideChannel,
     api: Api<Lease>,
     /// The metadata to create the Lease with, if it does not exist.
     metadata: ObjectMeta,
@@ -49,10 +54,12 @@ pub(crate) struct Election {
 }
 
 impl Election {
-    pub(crate) fn new(hub_cluster: &HubCluster, metadata: ObjectMeta, fence: Fence) -> Self {
+    pub(crate) fn new(hub_cluster: &HubCluster, metadata: ObjectMeta, fence: Fence) -> anyhow::Result<Self> {
         let pod = std::env::var("HOSTNAME").unwrap_or_else(|_| "replica".into());
         let holder = format!("{pod}_{:08x}", fastrand::u32(..));
-        Self { api: hub_cluster.api(), metadata, holder, fence, observed: None }
+        let channel = SideChannel::open(Config::clone(&hub_cluster.config))?;
+        let api = Api::namespaced(channel.client.clone(), &hub_cluster.namespace);
+        Ok(Self { channel, api, metadata, holder, fence, observed: None })
     }
 
     pub(crate) async fn win(&mut self) {
@@ -95,9 +102,9 @@ impl Election {
     /// Lets the next leader start without waiting for the Lease to expire.
     pub(crate) async fn release(&self) {
         let release = async || {
-            let Some(mut lease) = self.api.get_opt(&self.name()).await? else { return Ok(()) };
+            let Some(mut lease) = self.read().await? else { return Ok(()) };
             if lease.spec.get_or_insert_default().holder_identity.take().as_ref() == Some(&self.holder) {
-                self.api.replace(&self.name(), &client::post(), &lease).await?;
+                self.write(lease).await?;
             }
             Ok::<(), kube::Error>(())
         };
@@ -111,7 +118,7 @@ impl Election {
     /// Takes or renews the Lease. False when it is someone else's.
     async fn take(&mut self) -> kube::Result<bool> {
         let started = Instant::now();
-        let found = self.api.get_opt(&self.name()).await?;
+        let found = self.read().await?;
         let exists = found.is_some();
         let mut lease = found.unwrap_or_else(|| Lease { metadata: self.metadata.clone(), spec: None });
         let spec = lease.spec.take().unwrap_or_default();
@@ -130,17 +137,29 @@ impl Election {
             ),
             ..LeaseSpec::default()
         });
-        let written = if exists {
-            self.api.replace(&self.name(), &client::post(), &lease).await
-        } else {
-            self.api.create(&client::post(), &lease).await
-        };
-        match written {
+        match self.write(lease).await {
             Err(error) if !mine && client::is_conflict(&error) => return Ok(false),
             written => written?,
         };
         *self.fence.0.lock() = Some(started + WRITE_WINDOW);
         Ok(true)
+    }
+
+    async fn read(&self) -> kube::Result<Option<Lease>> {
+        let (api, name) = (self.api.clone(), self.name());
+        self.channel.call(async move { api.get_opt(&name).await }).await
+    }
+
+    /// Replaces the version that `lease` carries, or creates it.
+    async fn write(&self, lease: Lease) -> kube::Result<Lease> {
+        let api = self.api.clone();
+        let write = async move {
+            match lease.resource_version() {
+                Some(_) => api.replace(&lease.name_any(), &client::post(), &lease).await,
+                None => api.create(&client::post(), &lease).await,
+            }
+        };
+        self.channel.call(write).await
     }
 
     fn is_free(&mut self, lease: &Lease, spec: &LeaseSpec) -> bool {

@@ -11,6 +11,7 @@ pub(crate) mod ledger;
 pub(crate) mod profile;
 pub(crate) mod reconcile;
 pub(crate) mod service;
+mod side_channel;
 pub(crate) mod source;
 pub(crate) mod subscriptions;
 pub(crate) mod versions;

@@ -18,6 +18,9 @@ use super::{
     source::KeyAnnotations,
 };
 
+/// Hundreds of pushed clusters may have something to store at the same moment.
+const CALLS_AT_ONCE: usize = 64;
+
 /// Says whether this replica may write now: to its own cluster, a workload cluster, a DNS provider or an ACME server.
 #[derive(Clone)]
 pub(crate) struct Gate {
@@ -63,7 +66,7 @@ impl Writer {
         lease: Option<Fence>,
     ) -> kube::Result<Self> {
         let gate = Gate { index, lease };
-        let client = gate.client(Config::clone(&hub_cluster.config))?;
+        let client = client::limited(gate.client(Config::clone(&hub_cluster.config))?, CALLS_AT_ONCE);
         Ok(Self { hub_cluster: HubCluster { client, ..hub_cluster.clone() }, hub, gate })
     }
 

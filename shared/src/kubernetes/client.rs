@@ -10,6 +10,7 @@ use kube::{
     core::DynamicResourceScope,
 };
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 use tower::{BoxError, filter::FilterLayer, timeout::TimeoutLayer};
 
 use super::{throttle, watch::WATCH_SECONDS};
@@ -50,6 +51,19 @@ fn build(mut config: Config, may_write: Arc<dyn Fn() -> bool + Send + Sync>) -> 
     let builder =
         builder.with_layer(&TimeoutLayer::new(RESPONSE_DEADLINE)).with_layer(&FilterLayer::new(fence));
     Ok(throttle::obeying(builder.build()))
+}
+
+/// Lets `at_once` calls wait for their responses, and queues the others. Each would otherwise open a connection.
+pub fn limited(client: Client, at_once: usize) -> Client {
+    let (namespace, turns) = (client.default_namespace().to_owned(), Arc::new(Semaphore::new(at_once)));
+    let send = move |request| {
+        let (client, turns) = (client.clone(), Arc::clone(&turns));
+        async move {
+            let _turn = turns.acquire().await;
+            client.send(request).await
+        }
+    };
+    Client::new(tower::service_fn(send), namespace)
 }
 
 /// Validates a base URL from a flag, and removes trailing slashes.
@@ -210,6 +224,18 @@ mod tests {
         let mut config = Config::new("https://127.0.0.1".parse().unwrap());
         config.auth_info.token = Some("first\nsecond".to_owned().into());
         assert!(matches!(connect(config, || true), Err(kube::Error::HttpError(_))));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn calls_beyond_the_limit_wait_their_turn() {
+        let server = tower::service_fn(async |_: http::Request<kube::client::Body>| {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            http::Response::builder().body(kube::client::Body::empty())
+        });
+        let (client, started) = (limited(Client::new(server, "default"), 4), tokio::time::Instant::now());
+        let calls = (0..10).map(|_| client.send(http::Request::new(kube::client::Body::empty())));
+        futures::future::try_join_all(calls).await.unwrap();
+        assert_eq!(started.elapsed().as_secs(), 3);
     }
 
     #[test]
