@@ -1,7 +1,5 @@
 //! Gives a route its managed host. Pure: the webhook and the sync loop get the same answer.
 
-use std::collections::BTreeSet;
-
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -11,14 +9,14 @@ use super::{
     route::{GatewayRoute, ParentRef, gateways, items, serving_gateway},
 };
 use crate::{
-    annotation::{ADDED, LISTENERS, MANAGED_HOSTS, carried_key},
+    annotation::{ADDED, LISTENERS, carried_key},
     host_naming::Host,
     route_kind::{
         Mutation, Refusal, RouteKind,
         added::{Added, Origin},
         intent::{self, Intent},
         naming,
-        patch::{annotate, exchange},
+        patch::{annotate_added, exchange},
     },
     route_type::RouteType,
     scope::Scope,
@@ -166,9 +164,6 @@ fn rewrite(
     let others = original
         .managed_hosts()
         .filter(|it| scope.zone_of(it).is_none() && !was_added(it, Origin::Annotated));
-    let hosts: BTreeSet<&str> = others.chain(host.map(Host::as_str)).collect();
-    annotate(&mut route, MANAGED_HOSTS, Vec::from_iter(hosts).join(","));
-    annotate(&mut route, ADDED, added.annotation());
-    annotate(&mut route, &carried_key(instance), String::new());
+    annotate_added(&mut route, instance, others.chain(host.map(Host::as_str)), &added);
     route
 }

@@ -1,9 +1,14 @@
 //! What the mutations of all kinds use to change a route, and to turn that into a JSON patch.
 
+use std::collections::BTreeSet;
+
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, jsonptr::PointerBuf};
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::json;
+
+use super::added::Added;
+use crate::annotation::{ADDED, MANAGED_HOSTS, carried_key};
 
 /// A form that the operations of a JSON patch are built in.
 pub trait Operation {
@@ -75,8 +80,20 @@ pub(crate) fn exchange<T: PartialEq>(
     list.extend(new);
 }
 
+/// Writes the annotations that every mutation ends with.
+pub(crate) fn annotate_added<'a>(
+    route: &mut impl ResourceExt,
+    instance: &str,
+    hosts: impl Iterator<Item = &'a str>,
+    added: &Added,
+) {
+    annotate(route, MANAGED_HOSTS, Vec::from_iter(BTreeSet::from_iter(hosts)).join(","));
+    annotate(route, ADDED, added.annotation());
+    annotate(route, &carried_key(instance), String::new());
+}
+
 /// An empty value removes the annotation.
-pub(crate) fn annotate(route: &mut impl ResourceExt, key: &str, value: String) {
+fn annotate(route: &mut impl ResourceExt, key: &str, value: String) {
     if !value.is_empty() {
         route.annotations_mut().insert(key.to_owned(), value);
     } else if let Some(annotations) = &mut route.meta_mut().annotations {

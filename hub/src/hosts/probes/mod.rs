@@ -126,7 +126,8 @@ impl Prober {
         patience: &mut Patience,
     ) -> Result<(), Fault> {
         if let Some(request) = &target.request {
-            return attempt::http(&self.tls, target.address, request, patience).await;
+            // Boxed, or every target would take the room of a TLS connection all the time.
+            return Box::pin(attempt::http(&self.tls, target.address, request, patience)).await;
         }
         let connected = match confirming {
             Some(queue) => attempt::connect_or_confirm(target.address, queue, patience).await,

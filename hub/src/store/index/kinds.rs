@@ -88,7 +88,10 @@ impl Indexed for RouteSlice {
             }
             for (cluster, route) in only_in(current.as_deref(), former.as_deref()) {
                 let Some(host) = index.host_of(cluster, route) else { continue };
-                state.routes.entry(host.clone()).or_default().push((cluster.into(), route.clone()));
+                // A route is large, and most hosts have few.
+                let routes = state.routes.entry(host.clone()).or_insert_with(|| Vec::with_capacity(1));
+                routes.reserve_exact((routes.len() < 4).into());
+                routes.push((cluster.into(), route.clone()));
                 touched.hosts.insert(host);
             }
             if let Some(cluster) = former.map(|slice| slice.spec.cluster.clone())

@@ -17,6 +17,8 @@ pub(super) struct Recovery {
     is_superseded: bool,
     /// The clusters that have not reported since the restore, each with the end of the wait.
     awaited: BTreeMap<String, Timestamp>,
+    /// The latest of those ends, since each DNS query asks for it.
+    last_end: Option<Timestamp>,
     has_name_servers: bool,
 }
 
@@ -35,7 +37,7 @@ impl Index {
     pub(crate) fn is_behind_name_servers(&self) -> bool {
         let recovery = self.recovery.borrow();
         recovery.has_name_servers
-            && (recovery.is_superseded || recovery.awaited.values().any(|until| *until > Timestamp::now()))
+            && (recovery.is_superseded || recovery.last_end.is_some_and(|end| end > Timestamp::now()))
     }
 
     /// The clusters that have not reported since the restore, and that the hub still waits for.
@@ -49,15 +51,19 @@ impl Index {
         self.meet(state, cluster.and_then(|cluster| cluster.status.as_ref()?.epoch.as_ref()), name);
         let has_reported =
             cluster.is_some_and(|it| it.status.as_ref().is_none_or(|status| status.restored_at.is_none()));
-        self.recovery.send_if_modified(|recovery| match cluster.and_then(|cluster| awaited_until(cluster)) {
-            Some(until) => recovery.awaited.insert(name.into(), until).is_none(),
-            None if has_reported => {
-                if let Some(until) = recovery.awaited.get_mut(name) {
-                    *until = after(Timestamp::now(), GRACE).min(*until);
+        self.recovery.send_if_modified(|recovery| {
+            let is_changed = match cluster.and_then(|cluster| awaited_until(cluster)) {
+                Some(until) => recovery.awaited.insert(name.into(), until).is_none(),
+                None if has_reported => {
+                    if let Some(until) = recovery.awaited.get_mut(name) {
+                        *until = after(Timestamp::now(), GRACE).min(*until);
+                    }
+                    false
                 }
-                false
-            }
-            None => recovery.awaited.remove(name).is_some(),
+                None => recovery.awaited.remove(name).is_some(),
+            };
+            recovery.last_end = recovery.awaited.values().max().copied();
+            is_changed
         });
     }
 

@@ -5,21 +5,21 @@ mod eligibility;
 pub(super) mod entries;
 pub(crate) mod policy;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use self::carried::Carried;
 use super::{Ingress, altered, key_entries, rule_host, rule_paths, secret_name, tls_hosts};
 use crate::{
-    annotation::{ADDED, MANAGED_HOSTS, carried_key},
+    annotation::ADDED,
     host_naming::Host,
     route_kind::{
         Claim, Mutation, Refusal, RouteKind,
         added::{Added, Origin},
         intent::{self, Intent, Wish},
         naming,
-        patch::{annotate, exchange},
+        patch::{annotate_added, exchange},
     },
     scope::Scope,
 };
@@ -167,10 +167,8 @@ impl<'a> Draft<'a> {
         let former = self.old_rule.and_then(|position| self.original.rules().nth(position)).map(rule_host);
         let is_anothers = |host: &&str| self.scope.zone_of(host).is_none() && Some(*host) != former;
         let other_zones = self.original.managed_hosts().filter(is_anothers);
-        let hosts: BTreeSet<&str> = other_zones.chain(claim.map(|claim| claim.host.as_str())).collect();
-        annotate(&mut ingress, MANAGED_HOSTS, Vec::from_iter(hosts).join(","));
-        annotate(&mut ingress, ADDED, self.added.annotation());
-        annotate(&mut ingress, &carried_key(&self.scope.instance), String::new());
+        let hosts = other_zones.chain(claim.map(|claim| claim.host.as_str()));
+        annotate_added(&mut ingress, &self.scope.instance, hosts, &self.added);
         ingress
     }
 }
