@@ -46,12 +46,8 @@ pub fn report(bytes: &[u8]) {
         names.iter_mut().for_each(|route| route.tls_problem = None);
         assert!(serde_json::to_string(&names).unwrap().bytes().all(|byte| byte.is_ascii_graphic()));
     }
-    let stored = slices::fill(
-        "east",
-        &report.routes,
-        &Default::default(),
-        report.routes.iter().rev(),
-        Timestamp::UNIX_EPOCH,
-    );
+    let stored = report.routes.iter().rev();
+    let routes = slices::merge(&report.routes, &Default::default(), stored, Timestamp::UNIX_EPOCH);
+    let stored = slices::split("east", routes, [].into_iter(), &Default::default());
     assert_eq!(stored.values().map(Vec::len).sum::<usize>(), report.routes.len());
 }

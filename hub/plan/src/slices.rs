@@ -1,6 +1,6 @@
 //! How a cluster's routes are split into RouteSlices.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -13,11 +13,10 @@ use model::{
     steering::NoEndpoints,
 };
 
-/// Slices per cluster. A change rewrites only one, and each holds about 4,000 routes within etcd's limit of 1.5 MB.
-const BUCKETS: usize = 8;
-/// A route's slice depends on its object's UID without the suffix. When one route of an object gives way to another,
-/// one write then does both, and no replica sees the host unused in between.
-const UID_LENGTH: usize = 36;
+/// Slices per cluster. Each can hold about 4,000 routes within etcd's limit of 1.5 MB.
+const MAX_SLICES: usize = u32::BITS as usize;
+/// A change rewrites its whole slice, so a slice takes only this many objects while the cluster can start another.
+const OBJECTS_PER_SLICE: usize = 32;
 
 /// What the names of all of a cluster's slices start with.
 pub fn prefix(cluster: &str) -> String {
@@ -29,21 +28,25 @@ pub fn prefix(cluster: &str) -> String {
 /// The names that the cluster's slices can have.
 pub fn names(cluster: &str) -> impl Iterator<Item = String> + use<> {
     let prefix = prefix(cluster);
-    (0..BUCKETS).map(move |bucket| format!("{prefix}{bucket}"))
+    (0..MAX_SLICES).map(move |number| format!("{prefix}{number}"))
 }
 
-/// Splits the reported routes into slices, keyed by the slice's name. Empty slices are left out. The stored
-/// routes of an `unread` kind stay as they are.
-pub fn fill<'a>(
-    cluster: &str,
+/// The position of a slice's name among its cluster's [`names`].
+pub(crate) fn number(name: &str) -> Option<usize> {
+    name.rsplit_once('-')?.1.parse().ok().filter(|number| *number < MAX_SLICES)
+}
+
+/// The routes to store after a report. The stored routes of an `unread` kind stay as they are.
+pub fn merge<'a>(
     reported: &[Route],
     unread: &BTreeSet<RouteType>,
     stored: impl Iterator<Item = &'a Route>,
     now: Timestamp,
-) -> BTreeMap<String, Vec<Route>> {
-    let (kept, stored): (Vec<&Route>, Vec<&Route>) = stored.partition(|route| unread.contains(&route.kind));
+) -> Vec<Route> {
+    let (mut kept, stored): (Vec<&Route>, Vec<&Route>) = stored.partition(|it| unread.contains(&it.kind));
+    let mut seen = HashSet::new();
+    kept.retain(|route| seen.insert(&route.uid));
     let stored: HashMap<&str, &Route> = stored.into_iter().map(|route| (route.uid.as_str(), route)).collect();
-    let mut buckets: BTreeMap<usize, Vec<Route>> = BTreeMap::new();
     let read = reported.iter().filter(|route| !unread.contains(&route.kind));
     let read = read.map(|route| {
         let stored = stored.get(route.uid.as_str()).copied();
@@ -53,14 +56,53 @@ pub fn fill<'a>(
             stored.and_then(|it| it.split.clone()).filter(|it| unread.contains(&it.kind)).or(route.split);
         route
     });
-    for route in read.chain(kept.into_iter().cloned()) {
-        let bucket = route.uid.bytes().take(UID_LENGTH).map(usize::from).sum::<usize>() % BUCKETS;
-        buckets.entry(bucket).or_default().push(route);
-    }
+    let mut routes: Vec<Route> = read.chain(kept.into_iter().cloned()).collect();
     // In the order of a report, so that it costs no write when a kind cannot be read for a while.
-    buckets.values_mut().for_each(|routes| routes.sort_by_key(|route| route.kind));
+    routes.sort_by_key(|route| route.kind);
+    routes
+}
+
+/// Splits the routes into slices, keyed by the slice's name. Empty slices are left out.
+///
+/// An object stays in the slice that holds it, with all its routes. When one gives way to another, one write then does
+/// both, and no replica sees the host unused in between. New objects fill the first slice with room, so a small cluster
+/// has one slice, and a burst rewrites few. They avoid the `missing` slices, which are written last.
+pub fn split<'a>(
+    cluster: &str,
+    routes: Vec<Route>,
+    stored: impl Iterator<Item = &'a RouteSlice>,
+    missing: &BTreeSet<String>,
+) -> BTreeMap<String, Vec<Route>> {
+    fn object(route: &Route) -> (RouteType, &str, &str) {
+        (route.kind, &route.namespace, &route.name)
+    }
+    let mut holders = HashMap::new();
+    for slice in stored {
+        let Some(number) = slice.metadata.name.as_deref().and_then(number) else { continue };
+        // Two replicas may have put a new object into different slices. All then agree on which one keeps it.
+        for route in &slice.spec.routes {
+            holders.entry(object(route)).and_modify(|it| *it = number.min(*it)).or_insert(number);
+        }
+    }
+    let (mut sizes, mut places) = ([0; MAX_SLICES], HashMap::new());
+    for (object, number) in routes.iter().map(object).filter_map(|it| Some((it, *holders.get(&it)?))) {
+        sizes[number] += usize::from(places.insert(object, number).is_none());
+    }
+    let missing: Vec<usize> = missing.iter().filter_map(|name| number(name)).collect();
+    let mut place_new = || {
+        let rank = |it: &usize| (sizes[*it].max(OBJECTS_PER_SLICE - 1), missing.contains(it));
+        let number = (0..MAX_SLICES).min_by_key(rank).unwrap_or(0);
+        sizes[number] += 1;
+        number
+    };
+    let numbers: Vec<usize> =
+        routes.iter().map(|route| *places.entry(object(route)).or_insert_with(&mut place_new)).collect();
+    let mut slices: BTreeMap<usize, Vec<Route>> = BTreeMap::new();
+    for (route, number) in routes.into_iter().zip(numbers) {
+        slices.entry(number).or_default().push(route);
+    }
     let prefix = prefix(cluster);
-    buckets.into_iter().map(|(bucket, routes)| (format!("{prefix}{bucket}"), routes)).collect()
+    slices.into_iter().map(|(number, routes)| (format!("{prefix}{number}"), routes)).collect()
 }
 
 fn with_memory(reported: &Route, stored: Option<&Route>, now: Timestamp) -> Route {

@@ -1,25 +1,22 @@
 //! Stores a cluster's reports as RouteSlices, which is how every replica learns of them.
 
-use std::{borrow::Cow, convert::Infallible, sync::Arc, time::Duration};
+use std::{borrow::Cow, convert::Infallible, sync::Arc};
 
 use fleetgate_shared::{
     api::{RouteSlice, RouteSliceSpec, WorkloadCluster},
     protocol::Report,
     route::Route,
-    scheduling::{Backoff, Debouncer},
+    scheduling::Backoff,
 };
-use futures::future::join_all;
+use futures::{StreamExt, future::join_all, stream};
 use jiff::Timestamp;
 use kube::{ResourceExt, api::ObjectMeta};
 use plan::slices::ZONE_ANNOTATION;
-use tokio::{sync::watch, time::Instant};
+use tokio::sync::watch;
 
 use crate::store::{hub_cluster::report_failure, index::Index, writer::Writer};
 
-/// After storing a report, the loop pauses for twice as long as that took, so that a burst of reports shares its writes.
-/// A changed address in the cluster waits for that pause too.
-const LONGEST_DEBOUNCE: Duration = Duration::from_millis(250);
-const RESTORED_AT_ONCE: usize = 8;
+const WRITTEN_AT_ONCE: usize = 8;
 
 pub(crate) struct Slices<'a> {
     pub(crate) writer: &'a Writer,
@@ -28,22 +25,20 @@ pub(crate) struct Slices<'a> {
 }
 
 impl<'a> Slices<'a> {
-    /// Stores each new report. The stored slices are left alone until the first one arrives.
+    /// Stores the latest report, so those that come during a write share the next. The stored slices are left alone until
+    /// the first one arrives.
     pub(crate) async fn follow(&self, mut report: watch::Receiver<Option<Report>>) -> Infallible {
         let mut stored = self.index.subscriptions.mailbox(self.cluster).stored.subscribe();
-        let (mut backoff, mut debouncer) = (Backoff::default(), Debouncer::default());
+        let mut backoff = Backoff::default();
         loop {
-            debouncer.wait().await;
             stored.mark_unchanged();
             let storing = report.borrow_and_update().as_ref().map(|report| self.store(report));
-            if let Some(storing) = storing {
-                let started = Instant::now();
-                if let Err(error) = storing.await {
-                    report_failure("store the cluster's routes", &error);
-                    backoff.wait().await;
-                    continue;
-                }
-                debouncer.pause((2 * started.elapsed()).min(LONGEST_DEBOUNCE));
+            if let Some(storing) = storing
+                && let Err(error) = storing.await
+            {
+                report_failure("store the cluster's routes", &error);
+                backoff.wait().await;
+                continue;
             }
             backoff.reset();
             tokio::select! {
@@ -66,17 +61,18 @@ impl<'a> Slices<'a> {
         report: &Report,
     ) -> impl Future<Output = kube::Result<()>> + use<'s, 'a> {
         let stored = self.index.slices(self.cluster);
-        let (missing, silent_routes) = self.index.missing_slices(self.cluster);
-        let stored_routes = stored.iter().flat_map(|slice| &slice.spec.routes).chain(&silent_routes);
-        let mut wanted = plan::slices::fill(
-            self.cluster,
+        let missing = self.index.missing_slices(self.cluster);
+        let stored_routes = stored.iter().flat_map(|slice| &slice.spec.routes).chain(&missing.routes);
+        let routes = plan::slices::merge(
             &self.placed(&report.routes),
             &report.unread,
             stored_routes,
             Timestamp::now(),
         );
+        let known = stored.iter().chain(&missing.known).map(Arc::as_ref);
+        let mut wanted = plan::slices::split(self.cluster, routes, known, &missing.names);
         // An emptied slice stays, because replicas take a deleted one for silence.
-        for name in stored.iter().map(|slice| slice.name_any()).chain(missing) {
+        for name in stored.iter().map(|slice| slice.name_any()).chain(missing.names.iter().cloned()) {
             wanted.entry(name).or_default();
         }
 
@@ -95,9 +91,16 @@ impl<'a> Slices<'a> {
         writes
             .extend(wanted.into_iter().map(|(name, routes)| slice(self.writer.hub.metadata(&name), routes)));
 
+        // Writing a missing slice ends its silence, so its routes must first be in any other slice that they move to.
+        let (last, first): (Vec<_>, Vec<_>) =
+            writes.into_iter().partition(|slice| missing.names.contains(&slice.name_any()));
+
         async move {
-            let outcomes = join_all(writes.into_iter().map(|slice| self.writer.put_untracked(slice))).await;
-            outcomes.into_iter().collect::<kube::Result<()>>()?;
+            for writes in [first, last] {
+                let writes = stream::iter(writes).map(|slice| self.writer.put_untracked(slice));
+                let outcomes: Vec<_> = writes.buffer_unordered(WRITTEN_AT_ONCE).collect().await;
+                outcomes.into_iter().collect::<kube::Result<()>>()?;
+            }
             self.note_report().await
         }
     }
@@ -145,7 +148,7 @@ pub(crate) async fn restore_deleted(writer: Writer, index: Arc<Index>) {
 
 async fn restore_all(writer: &Writer, index: &Index) -> kube::Result<()> {
     let deleted = index.deleted_slices();
-    for batch in deleted.chunks(RESTORED_AT_ONCE) {
+    for batch in deleted.chunks(WRITTEN_AT_ONCE) {
         let writes = batch.iter().map(|slice| {
             let annotations = slice.metadata.annotations.clone();
             let metadata = ObjectMeta { annotations, ..writer.hub.metadata(&slice.name_any()) };

@@ -21,7 +21,8 @@ use crate::store::{hub_cluster::HubCluster, index::Index, source, writer::Writer
 /// forged.
 const MAX_RESERVATIONS: usize = 1000;
 const MAX_RESERVING: usize = 16;
-const MAX_IN_BACKGROUND: usize = 32;
+/// More would only queue up in the API server, in front of the reports that change DNS.
+const MAX_IN_BACKGROUND: usize = 8;
 
 pub(crate) struct HostResolver {
     index: Arc<Index>,

@@ -53,7 +53,7 @@ async fn write(writer: &Writer, index: &Index, hub: Abilities, host: Host) -> an
     if let Some(stored) = &known.certificate {
         let wanted = certificate::updated(stored, leaf, &issued, now);
         if wanted != **stored {
-            writer.put(wanted).await?;
+            writer.put_untracked(wanted).await?;
         }
     }
     let progress = record::Progress {

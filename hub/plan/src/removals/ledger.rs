@@ -137,7 +137,7 @@ pub(super) struct Absentee {
 pub(super) struct Member {
     pub(super) uid: String,
     /// A bit for each of the cluster's RouteSlices that has existed.
-    pub(super) slices: u8,
+    pub(super) slices: u32,
     /// The policies that select the cluster. A changed label takes effect through this.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) selected_by: BTreeSet<String>,
@@ -341,7 +341,8 @@ impl Ledger {
             None => self.members.get(name).filter(|_| name == HUB),
         };
         let bits = member.map_or(0, |member| member.slices);
-        slices::names(name).enumerate().filter(move |(bit, _)| bits >> bit & 1 == 1).map(|(_, name)| name)
+        let names = slices::names(name).zip(0..u32::BITS - bits.leading_zeros());
+        names.filter(move |(_, bit)| bits >> bit & 1 == 1).map(|(name, _)| name)
     }
 
     /// Whether hosts are planned alike under both ledgers, given the same rules in each cluster.

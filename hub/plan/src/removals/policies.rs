@@ -55,8 +55,10 @@ pub(super) fn present(seen: &Situation<'_>) -> BTreeMap<String, Policy> {
 /// The members under the ledger's policies and the clusters' present labels.
 pub(super) fn members(ledger: &Ledger, seen: &Situation<'_>) -> BTreeMap<String, Member> {
     let with_slices = |name: &str, known: Option<&Member>| {
-        let existing = slices::names(name).enumerate().filter(|(_, slice)| seen.slices.contains(slice));
-        existing.fold(known.map_or(0, |known| known.slices), |bits, (bit, _)| bits | 1 << bit)
+        let prefix = slices::prefix(name);
+        let existing = seen.slices.range(prefix.clone()..).take_while(|slice| slice.starts_with(&prefix));
+        let bits = existing.filter_map(|slice| slices::number(slice));
+        bits.fold(known.map_or(0, |known| known.slices), |bits, bit| bits | 1 << bit)
     };
     let served = seen.clusters.iter().filter(|(_, cluster)| cluster.is_served());
     let members = served.filter_map(|(name, cluster)| {

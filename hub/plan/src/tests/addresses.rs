@@ -17,12 +17,12 @@ fn a_cluster_is_published_only_with_its_rule_and_its_key() {
 fn an_emptied_status_keeps_its_addresses_for_the_retention() {
     let stored = route("shop", "127.0.0.1");
     let reported = [Route { addresses: Vec::new(), ..stored.clone() }];
-    let fill = |stored: &Route, second| {
-        slices::fill("east", &reported, &Default::default(), [stored].into_iter(), at(second))
+    let merge = |stored: &Route, second| {
+        slices::merge(&reported, &Default::default(), [stored].into_iter(), at(second))
     };
-    let kept = fill(&stored, 100).into_values().flatten().next().unwrap();
+    let kept = merge(&stored, 100).remove(0);
     assert_eq!(kept.emptied_at, Some(Time(at(100))));
-    assert_eq!(fill(&kept, 200), fill(&stored, 100));
+    assert_eq!(merge(&kept, 200), merge(&stored, 100));
 
     let (world, routes) = (World::owned_by("shop"), [("east", kept)]);
     assert_eq!(world.answer(&routes, 699), ["127.0.0.1"]);
@@ -34,14 +34,13 @@ fn an_emptied_status_keeps_its_addresses_for_the_retention() {
 fn a_key_that_is_being_repaired_does_not_withdraw_the_cluster() {
     let stored = route("shop", "127.0.0.1");
     let after = |key| {
-        let filled = slices::fill(
-            "east",
+        let mut merged = slices::merge(
             &[Route { key, ..stored.clone() }],
             &Default::default(),
             [&stored].into_iter(),
             at(0),
         );
-        filled.into_values().flatten().next().unwrap().key
+        merged.remove(0).key
     };
     assert_eq!((after(KeyState::Pending), after(KeyState::Foreign)), (KeyState::Copied, KeyState::Foreign));
 }

@@ -67,11 +67,7 @@ fn unread_endpoints_keep_a_stored_verdict_and_hold_a_new_copy_back() {
     let (up, down) = (route("shop", "127.0.0.1"), without_endpoints("127.0.0.1", false));
     let stored = |before: &[Route]| {
         let reported = [Route { awaits_endpoints: true, ..up.clone() }];
-        slices::fill("east", &reported, &Default::default(), before.iter(), at(0))
-            .into_values()
-            .flatten()
-            .next()
-            .unwrap()
+        slices::merge(&reported, &Default::default(), before.iter(), at(0)).remove(0)
     };
     assert_eq!(stored(std::slice::from_ref(&up)), up);
     assert_eq!(stored(std::slice::from_ref(&down)), down);

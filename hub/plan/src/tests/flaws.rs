@@ -113,10 +113,7 @@ fn another_cluster_under_a_published_ones_name_is_no_last_resort() {
         let reported = [Route { key, ..contested("127.0.0.3", "shop.apps.test") }];
         let mut stored: Vec<Route> = Vec::new();
         for _ in 0..2 {
-            stored = slices::fill("east", &reported, &Default::default(), stored.iter(), at(0))
-                .into_values()
-                .flatten()
-                .collect();
+            stored = slices::merge(&reported, &Default::default(), stored.iter(), at(0));
             let plan = world.plan(&[("east", stored[0].clone())], 0);
             assert!(plan.answer.published().next().is_none() && !gets_key(&plan, "east"), "{key:?}");
         }

@@ -35,13 +35,13 @@ fn a_route_that_loses_its_listener_stays_only_while_no_other_cluster_can_serve()
 #[test]
 fn an_outdated_status_and_an_unread_kind_change_nothing_that_is_stored() {
     let stored = [route("shop", "127.0.0.2"), http_route("127.0.0.1", true)];
-    let fill = |reported: &[Route], unread: &[RouteType]| {
-        slices::fill("east", reported, &unread.iter().copied().collect(), stored.iter(), at(0))
+    let merge = |reported: &[Route], unread: &[RouteType]| {
+        slices::merge(reported, &unread.iter().copied().collect(), stored.iter(), at(0))
     };
     let silent = Route { awaits_status: true, ..http_route("127.0.0.1", false) };
-    assert_eq!(fill(&[stored[0].clone(), silent], &[]), fill(&stored, &[]));
-    assert_eq!(fill(&stored[..1], &[RouteType::HTTPRoute]), fill(&stored, &[]));
-    assert_ne!(fill(&stored[..1], &[RouteType::TLSRoute]), fill(&stored, &[]));
+    assert_eq!(merge(&[stored[0].clone(), silent], &[]), merge(&stored, &[]));
+    assert_eq!(merge(&stored[..1], &[RouteType::HTTPRoute]), merge(&stored, &[]));
+    assert_ne!(merge(&stored[..1], &[RouteType::TLSRoute]), merge(&stored, &[]));
 }
 
 #[test]
@@ -49,8 +49,8 @@ fn an_ingress_goes_on_yielding_to_a_route_that_cannot_be_read() {
     let split = Split { yields_to: "shop".into(), kind: RouteType::HTTPRoute, has_own_paths: false };
     let stored = [Route { split: Some(split), ..route("shop", "127.0.0.2") }, http_route("127.0.0.1", true)];
     let (reported, unread) = ([route("shop", "127.0.0.2")], [RouteType::HTTPRoute].into());
-    let filled = slices::fill("east", &reported, &unread, stored.iter(), at(0));
-    assert_eq!(filled, slices::fill("east", &stored, &Default::default(), stored.iter(), at(0)));
+    let merged = slices::merge(&reported, &unread, stored.iter(), at(0));
+    assert_eq!(merged, slices::merge(&stored, &Default::default(), stored.iter(), at(0)));
 }
 
 #[test]

@@ -2,14 +2,13 @@ use super::*;
 
 /// The route as it is stored after a report with this key state.
 fn reported(stored: &Route, key: KeyState, second: i64) -> Route {
-    let filled = slices::fill(
-        "east",
+    let mut merged = slices::merge(
         &[Route { key, ..stored.clone() }],
         &Default::default(),
         [stored].into_iter(),
         at(second),
     );
-    filled.into_values().flatten().next().unwrap()
+    merged.remove(0)
 }
 
 #[test]

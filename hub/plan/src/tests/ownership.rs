@@ -22,12 +22,3 @@ fn without_a_record_the_host_stays_with_whoever_holds_the_key() {
     ];
     assert_eq!(World::default().plan(&routes, 0).owner.as_deref(), Some("z"));
 }
-
-#[test]
-fn every_route_of_one_ingress_is_in_one_slice() {
-    let routes = ["", "-0", "-1", "-next"].map(|suffix| Route {
-        uid: format!("0b5c1f4e-7a51-4c0d-9e55-3f2d8a6b1c90{suffix}"),
-        ..Route::default()
-    });
-    assert_eq!(slices::fill("east", &routes, &Default::default(), [].iter(), at(0)).len(), 1);
-}

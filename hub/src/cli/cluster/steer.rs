@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::Args;
 use fleetgate_shared::api::{DNSRecord, RouteSlice, WorkloadCluster};
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use kube::{
     ResourceExt,
     api::{Patch, PatchParams},
@@ -28,6 +28,8 @@ use crate::{
     status::ZoneInForce,
     store::profile::{DnsProvider, Profile},
 };
+
+const READ_AT_ONCE: usize = 8;
 
 #[derive(Args)]
 pub(crate) struct Steer {
@@ -127,8 +129,9 @@ fn unsynced(record: &DNSRecord, zone: &ZoneInForce) -> Option<String> {
 }
 
 async fn slices_of(hub: &Hub, cluster: &str) -> anyhow::Result<Vec<RouteSlice>> {
-    let slices = try_join_all(slices::names(cluster).map(async |slice| hub.get::<RouteSlice>(&slice).await));
-    Ok(slices.await?.into_iter().flatten().collect())
+    let reads = stream::iter(slices::names(cluster)).map(async |slice| hub.get::<RouteSlice>(&slice).await);
+    let slices: Vec<Option<RouteSlice>> = reads.buffered(READ_AT_ONCE).try_collect().await?;
+    Ok(slices.into_iter().flatten().collect())
 }
 
 /// How long clients may still get the old answers of the cluster's hosts after the hub has changed them.

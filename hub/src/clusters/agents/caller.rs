@@ -47,7 +47,7 @@ impl Agents {
         if cluster.uid_of_cluster().is_none() {
             let clusters = self.index.clusters();
             if let Some(twin) =
-                clusters.iter().find(|other| other.is_served() && other.uid_of_cluster() == Some(uid))
+                clusters.iter().find(|other| other.uid_of_cluster() == Some(uid) && other.is_served())
             {
                 return Err(Rejection::WrongCluster(format!(
                     "this cluster is registered already, as {}; remove that registration first",

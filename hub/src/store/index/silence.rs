@@ -22,6 +22,15 @@ use crate::store::{hub_cluster::HubCluster, source};
 const TRIES: usize = 3;
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
+/// The RouteSlices of one cluster that someone else has deleted.
+pub(crate) struct MissingSlices {
+    pub(crate) names: BTreeSet<String>,
+    /// Those that were deleted while this process ran, as they were.
+    pub(crate) known: Vec<Arc<RouteSlice>>,
+    /// The routes that stand in for all of them.
+    pub(crate) routes: Vec<Route>,
+}
+
 impl State {
     /// Keeps the routes of a deleted slice, and returns true, unless the cluster should no longer have that slice.
     pub(super) fn begin_silence(&mut self, index: &Index, name: &str, deleted: &Arc<RouteSlice>) -> bool {
@@ -132,15 +141,17 @@ impl Index {
         self.state.read().silences.values().filter_map(|silence| silence.deleted.clone()).collect()
     }
 
-    /// The names of the cluster's RouteSlices that someone else has deleted, and the routes that they held.
-    pub(crate) fn missing_slices(&self, cluster: &str) -> (BTreeSet<String>, Vec<Route>) {
+    pub(crate) fn missing_slices(&self, cluster: &str) -> MissingSlices {
         let state = self.state.read();
-        let missing = || state.silences.iter().filter(|(_, silence)| silence.cluster == cluster);
-        let routes = missing().flat_map(|(_, silence)| silence.routes.iter().map(|(_, route)| route.clone()));
+        let silences = || state.silences.iter().filter(|(_, silence)| silence.cluster == cluster);
         // Another replica may be standing in for a slice that this one never missed, and stops only once it exists.
         let absent =
             state.expected_slices(cluster).into_iter().filter(|name| state.slices.get(name).is_none());
-        (missing().map(|(name, _)| name.clone()).chain(absent).collect(), routes.collect())
+        MissingSlices {
+            names: silences().map(|(name, _)| name.clone()).chain(absent).collect(),
+            known: silences().filter_map(|(_, silence)| silence.deleted.clone()).collect(),
+            routes: silences().flat_map(|(_, it)| it.routes.iter().map(|(_, route)| route.clone())).collect(),
+        }
     }
 
     /// Lets a replica start without the kind's CRD, as if there were no such objects. The watch goes on trying.
@@ -187,6 +198,6 @@ mod tests {
         index.remember(LedgerMap::new(serde_json::from_value(metadata).unwrap(), &ledger));
 
         let names: Vec<String> = plan::slices::names("east").collect();
-        assert_eq!(index.missing_slices("east").0, [names[0].clone(), names[2].clone()].into());
+        assert_eq!(index.missing_slices("east").names, [names[0].clone(), names[2].clone()].into());
     }
 }
