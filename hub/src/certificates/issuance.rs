@@ -191,6 +191,7 @@ impl Issuance {
             usable: usable.filter(|key| key.owner == owner),
             now: Timestamp::now(),
         };
+        self.issuers.end_abandoned_order(&need).await?;
         let annotations = KeyAnnotations { owner, issuer: &issuer.name(), holders: &entitled };
         // cert-manager can overwrite the Secret at any time, so save the certificate now in case it must be revoked.
         if let Some(key) = key.filter(|_| known.zone.issuer.is_cert_manager()) {

@@ -55,6 +55,11 @@ impl Issuers {
         }
     }
 
+    /// If the zone has left ACME during an order, nothing else would take the order's challenges out of DNS.
+    pub(super) async fn end_abandoned_order(&self, need: &Need<'_>) -> kube::Result<()> {
+        if need.known.zone.issuer == Choice::Acme { Ok(()) } else { self.acme.end_order(need).await }
+    }
+
     pub(super) fn usage(&self) -> &usage::Usage {
         &self.acme.usage
     }

@@ -56,7 +56,7 @@ async fn readiness(site: &Site, name: &str) -> anyhow::Result<Value> {
 }
 
 /// Stores BIND's key in the hub's namespace, and gives the `dnsProvider` that uses it.
-async fn on_bind(site: &Site, bind: &Bind) -> Value {
+pub(super) async fn on_bind(site: &Site, bind: &Bind) -> Value {
     let key = data_encoding::BASE64.encode(&std::fs::read(bind.key_file()).unwrap());
     let secret = json!({"metadata": {"name": "tsig"}, "data": {"tsig.key": key}});
     site.objects(SECRETS).apply(&secret).await.unwrap();

@@ -2,9 +2,10 @@
 
 use fleetgate_local_setup::{Echo, Traefik, net::https};
 use hickory_proto::rr::RecordType;
+use http::StatusCode;
 
 use super::*;
-use crate::traffic::outside::AcmeServer;
+use crate::traffic::outside::{AcmeServer, Resolver};
 
 #[tokio::test]
 async fn an_internal_zone_on_the_builtin_ca_runs_beside_a_public_one_on_acme_and_bind() {
@@ -54,4 +55,23 @@ async fn an_internal_zone_on_the_builtin_ca_runs_beside_a_public_one_on_acme_and
     assert_eq!([&zones[0]["domain"], &zones[1]["inForce"]["issuer"]], [internal, "acme"], "{zones}");
     let (_, page) = https::get_plain(hub.http_addr(), &format!("/?host={apex}")).await.unwrap();
     assert!(page.contains("From acme"), "{page}");
+}
+
+#[tokio::test]
+async fn a_zone_that_leaves_acme_during_an_order_keeps_no_challenge() {
+    let site = Site::new().await;
+    let (domain, resolver) = (format!("public-{}", site.zone), Resolver::start().await);
+    let acme = AcmeServer::start(&site, resolver.dns).await;
+    acme.turn_away(AcmeServer::CHALLENGE, StatusCode::SERVICE_UNAVAILABLE, 1);
+    let hub = site.start_hub(&acme.with(&["--manage=*"])).await;
+    site.register(&site.east).await;
+    add_zone(&site, "public", json!({"domain": domain, "issuer": "acme"})).await;
+    let host = serve(&site.east, &with(ingress("shop"), &[("host", "shop"), ("zone", &domain)])).await;
+    let challenges = async || Ok(hub.dns().texts(&format!("_acme-challenge.{host}")).await?.len());
+    eventually_equals("the challenges", 1, challenges).await;
+
+    add_zone(&site, "public", json!({"domain": domain, "issuer": "builtin"})).await;
+
+    site.east.key(&host).await;
+    eventually_equals("the challenges", 0, challenges).await;
 }

@@ -84,11 +84,18 @@ impl Acme {
         let Some(until) = wake.filter(|_| need.fitting(&self.name()).is_some()) else {
             return Ok(self.pursue_order(need, certificate, is_due).await?.no_later_than(wake));
         };
+        self.end_order(need).await?;
+        Ok(Progress::Until(until))
+    }
+
+    /// Removes the host's order, if it has one, and with it the order's key and challenges.
+    pub(super) async fn end_order(&self, need: &Need<'_>) -> kube::Result<()> {
+        let Some(certificate) = &need.known.certificate else { return Ok(()) };
         if certificate.status.as_ref().is_some_and(|status| status.acme.is_some()) {
             self.forget_order(need.host).await?;
             self.store(certificate, None).await?;
         }
-        Ok(Progress::Until(until))
+        Ok(())
     }
 
     /// `is_due` is whether the host has a certificate from this server that is to be renewed.
