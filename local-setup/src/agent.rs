@@ -20,6 +20,7 @@ use crate::{
 pub struct Agent {
     http_addr: SocketAddr,
     token_file: PathBuf,
+    ca_file: PathBuf,
     process: Process,
 }
 
@@ -35,11 +36,12 @@ impl Agent {
     ) -> Result<Self> {
         let http_addr = SocketAddr::new(fresh_address()?, port::HUB_HTTP);
         let token_file = fleet.write("agent.token", token)?;
+        let ca_file = fleet.write("agent-ca.crt", ca)?;
         let mut command = isolated(&binary_beside(hub)?);
         command.env("KUBECONFIG", fleet.write("agent.kubeconfig", &cluster.yaml())?);
         command.args(["--hub-url", url, "--http-addr", &http_addr.to_string()]);
-        command.arg("--hub-ca").arg(fleet.write("agent-ca.crt", ca)?).arg("--token-file").arg(&token_file);
-        Ok(Self { http_addr, token_file, process: Process::new(command, fleet.path("agent.log")) })
+        command.arg("--hub-ca").arg(&ca_file).arg("--token-file").arg(&token_file);
+        Ok(Self { http_addr, token_file, ca_file, process: Process::new(command, fleet.path("agent.log")) })
     }
 
     /// Starts or restarts the agent, and waits until the hub has answered it.
@@ -57,6 +59,11 @@ impl Agent {
     /// Rewrites the token file, as the kubelet does after the Secret has changed.
     pub fn replace_token(&self, token: &str) -> Result<()> {
         Ok(fs::write(&self.token_file, token)?)
+    }
+
+    /// The same for the file of `--hub-ca`.
+    pub fn replace_ca(&self, bundle: &str) -> Result<()> {
+        Ok(fs::write(&self.ca_file, bundle)?)
     }
 
     /// The status and body of a probe or of `/metrics`.

@@ -12,6 +12,11 @@ impl Process {
         self.memory("VmHWM")
     }
 
+    /// Its resident heap and stacks, in MiB. The pages of its code do not count.
+    pub fn allocated_memory(&self) -> Result<f64> {
+        self.memory("RssAnon")
+    }
+
     /// A field of `/proc/<pid>/status`, such as `VmRSS`, in MiB.
     pub(crate) fn memory(&self, name: &str) -> Result<f64> {
         mebibytes(&self.in_proc("status")?, name)

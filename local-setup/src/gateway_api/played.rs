@@ -31,6 +31,11 @@ impl PlayedController {
 
     /// Installs Gateway API if need be, and takes the Gateways of [`Self::CLASS`].
     pub async fn start(cluster: &Cluster) -> Result<Self> {
+        Self::resting(BETWEEN_PASSES, cluster).await
+    }
+
+    /// Each pass reads every object again, so a long test saves CPU with a longer rest.
+    pub async fn resting(between_passes: Duration, cluster: &Cluster) -> Result<Self> {
         cluster.install_gateway_api().await?;
         cluster.add_gateway_class(Self::CLASS, CONTROLLER).await?;
         let features = ["GRPCRoute", "Gateway", "HTTPRoute", "ListenerSet", "TLSRoute"];
@@ -56,7 +61,7 @@ impl PlayedController {
                     reported = error;
                 }
                 drop(turn);
-                tokio::time::sleep(BETWEEN_PASSES).await;
+                tokio::time::sleep(between_passes).await;
             }
         })?;
         Ok(Self { turn, _passes: passes })

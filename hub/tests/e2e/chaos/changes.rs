@@ -6,17 +6,15 @@ use anyhow::{Result, ensure};
 use fastrand::Rng;
 use fleetgate_local_setup::{
     cluster::Objects,
-    net::fresh_address,
-    resource::{INGRESSES, SECRETS, WORKLOAD_CLUSTERS},
+    resource::{SECRETS, WORKLOAD_CLUSTERS},
     wait,
 };
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::{
     PATIENCE,
     inputs::*,
-    load_balancers::PORT,
     world::{World, note},
 };
 use crate::fixture::*;
@@ -30,6 +28,13 @@ pub(super) enum Change {
     /// Any order for a cluster that is not registered registers it.
     Cluster(&'static str, Order),
     Policy(usize, Option<Policy>),
+    /// In a cluster and a namespace.
+    Pods(&'static str, &'static str, Pods),
+    Webhook(Option<Webhook>),
+    Zone(Option<Zone>),
+    /// The ACME server gives this status to every call for a while.
+    AcmeOutage(StatusCode, Duration),
+    AdvanceRotation,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,21 +61,48 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
+impl Edit {
+    fn any(rng: &mut Rng) -> Self {
+        match rng.u8(..8) {
+            0 | 1 => Self::NewAddress,
+            2 => Self::EmptyStatus,
+            3 | 4 => Self::Annotate { opted_out: rng.u8(..3) == 0, external_tls: rng.bool() },
+            _ => Self::Delete,
+        }
+    }
+}
+
 impl Change {
     pub(super) fn by_user(rng: &mut Rng, cluster: &str) -> Self {
         let slots = Inputs::new().ingresses.into_keys();
         let mut slots: Vec<Slot> =
-            slots.filter(|slot| slot.cluster == cluster && slot.name != MARKER).collect();
+            slots.filter(|slot| slot.cluster == cluster && ![MARKER, IN_ZONE].contains(&slot.name)).collect();
         if let Some(&contested) = slots.iter().find(|slot| slot.name == CONTESTED) {
             slots.extend([contested; 3]);
         }
-        let edit = match rng.u8(..8) {
-            0 | 1 => Edit::NewAddress,
-            2 => Edit::EmptyStatus,
-            3 | 4 => Edit::Annotate { opted_out: rng.u8(..3) == 0, external_tls: rng.bool() },
-            _ => Edit::Delete,
-        };
+        let edit = Edit::any(rng);
         Self::Ingress(pick(rng, &slots), edit)
+    }
+
+    /// The bystander's Pods stay ready, so that the marker shows every cluster.
+    pub(super) fn of_application(rng: &mut Rng) -> Self {
+        let cluster = pick(rng, &CLUSTERS);
+        if rng.u8(..3) == 0 {
+            return Self::Ingress(Slot { cluster, namespace: BYSTANDER, name: IN_ZONE }, Edit::any(rng));
+        }
+        let pods = pick(rng, &[Pods::Ready, Pods::Ready, Pods::NotReady, Pods::NoService]);
+        Self::Pods(cluster, pick(rng, &RIVALS), pods)
+    }
+
+    pub(super) fn of_platform(rng: &mut Rng) -> Self {
+        let webhook = Webhook { team: rng.bool().then(|| pick(rng, &TEAMS)), revision: rng.u32(..) };
+        let zone = Zone { issuer: pick(rng, &["acme", "acme", "builtin"]), ttl: rng.u32(5..60) };
+        let status = pick(rng, &[StatusCode::SERVICE_UNAVAILABLE, StatusCode::TOO_MANY_REQUESTS]);
+        match rng.u8(..5) {
+            0 | 1 => Self::Webhook((rng.u8(..4) > 0).then_some(webhook)),
+            2 | 3 => Self::Zone((rng.u8(..4) > 0).then_some(zone)),
+            _ => Self::AcmeOutage(status, Duration::from_millis(rng.u64(500..5000))),
+        }
     }
 
     pub(super) fn by_operator(rng: &mut Rng) -> Self {
@@ -110,6 +142,11 @@ impl World {
         match change {
             Change::Ingress(slot, edit) => self.edit(slot, edit).await,
             Change::Cluster(cluster, order) => self.order(cluster, order).await,
+            Change::Pods(cluster, namespace, pods) => self.set_pods(cluster, namespace, pods).await,
+            Change::Webhook(webhook) => self.set_webhook(webhook).await,
+            Change::Zone(zone) => self.set_zone(zone).await,
+            Change::AcmeOutage(status, lasts) => self.zone.turn_acme_away(status, lasts).await,
+            Change::AdvanceRotation => self.advance_rotation().await,
             Change::Policy(number, policy) => {
                 self.memory.borrow_mut().inputs.policies[number].set(policy);
                 let (policies, name) = (self.site.objects(POLICIES), format!("policy-{number}"));
@@ -125,32 +162,25 @@ impl World {
     }
 
     async fn edit(&self, slot: Slot, edit: Edit) {
-        let ingresses = self.cluster(slot.cluster).objects(INGRESSES, slot.namespace);
+        let ingresses = self.routes(slot);
         let may_become = |wish| self.memory.borrow_mut().inputs.ingress(slot).may_become(wish);
         let set_address = async |wish: Wish, address| {
             may_become(Some(Wish { address, ..wish }));
-            let entries: Vec<Value> = address.iter().map(|ip| json!({"ip": ip})).collect();
-            ingresses.patch_status(slot.name, &json!({"loadBalancer": {"ingress": entries}})).await.map(drop)
+            self.write_address(slot, address).await
         };
-        let new_address = || {
-            let address = fresh_address().unwrap();
-            self.memory.borrow_mut().addresses.insert(address, slot);
-            self.load_balancers.open(address);
-            Some(address)
-        };
+        let new_address = || Some(self.new_address(slot));
         let before = self.memory.borrow().inputs.ingresses[&slot].now;
         let attempt = async {
             match (before, edit) {
                 (None, _) => {
-                    let mut manifest = annotated(slot.name, "fleetgate.dev/health-port", &PORT.to_string());
-                    if CHOSEN.contains(&slot.name) {
-                        manifest["metadata"]["annotations"]["fleetgate.dev/host"] = slot.name.into();
-                    }
                     may_become(Some(Wish::default()));
-                    ingresses.create(&manifest).await?;
+                    ingresses.create(&self.manifest(slot)).await?;
                     set_address(Wish::default(), new_address()).await
                 }
                 (Some(wish), Edit::NewAddress) => set_address(wish, new_address()).await,
+                (Some(wish), Edit::EmptyStatus) if slot.is_http_route() => {
+                    set_address(wish, new_address()).await
+                }
                 (Some(wish), Edit::EmptyStatus) => set_address(wish, None).await,
                 (Some(wish), Edit::Annotate { opted_out, external_tls }) => {
                     may_become(Some(Wish { opted_out, external_tls, ..wish }));
@@ -173,14 +203,9 @@ impl World {
             note((slot, error.to_string().chars().take(160).collect::<String>()));
         }
 
-        // A write can be refused, or be stored and lose its answer. Only what the user wrote is read back.
-        let stored = insist(async || ingresses.find(slot.name).await).await;
-        self.memory.borrow_mut().inputs.ingress(slot).set(stored.map(|stored| Wish {
-            opted_out: stored["metadata"]["annotations"]["fleetgate.dev/managed"] == "false",
-            external_tls: stored["metadata"]["annotations"]["fleetgate.dev/tls"] == "external",
-            address:
-                stored["status"]["loadBalancer"]["ingress"][0]["ip"].as_str().map(|ip| ip.parse().unwrap()),
-        }));
+        // A write can be refused, or be stored and lose its answer.
+        let stored = insist(async || self.read_wish(slot).await).await;
+        self.memory.borrow_mut().inputs.ingress(slot).set(stored);
     }
 
     async fn order(&self, cluster: &'static str, order: Order) {
@@ -218,6 +243,7 @@ impl World {
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 set(Member { registered: true, ..Member::default() });
                 let token = insist(async || self.site.command(&["cluster", "token", cluster]).await).await;
+                self.give_agent_the_bundle().await;
                 self.agent.replace_token(&token).unwrap();
             }
             Order::Deregister => {
@@ -229,7 +255,13 @@ impl World {
         }
     }
 
-    async fn if_present(&self, method: Method, objects: &Objects<'_>, name: &str, body: Option<&Value>) {
+    pub(super) async fn if_present(
+        &self,
+        method: Method,
+        objects: &Objects<'_>,
+        name: &str,
+        body: Option<&Value>,
+    ) {
         insist(async || {
             let reply = self.site.control.request(method.clone(), &objects.path(name), body).await?;
             // An API server that is starting gives a bare 404 for a kind that it does not serve yet.

@@ -89,6 +89,20 @@ pub(super) fn deck(rng: &mut Rng) -> Vec<Fault> {
         .collect()
 }
 
+impl Fault {
+    /// The nearest fault that ends no fleetgate process, if there is one.
+    pub(super) fn without_restart(self) -> Option<Self> {
+        match (self.harm, self.victim) {
+            (_, Victim::Operator(Slip::MistypeManage)) => None,
+            (
+                Harm::Kill,
+                Victim::Replica { .. } | Victim::NameServer(_) | Victim::Agent | Victim::WholeHub(_),
+            ) => Some(Self { harm: Harm::Freeze, ..self }),
+            _ => Some(self),
+        }
+    }
+}
+
 /// A victim has one fault at a time.
 #[derive(Default)]
 pub(super) struct Turns {
@@ -155,13 +169,20 @@ impl World {
             Victim::WholeHub(cluster) => {
                 let _replicas = (turns.servers[0].lock().await, turns.servers[1].lock().await);
                 let _turns = (turns.api_server("home").await, turns.load_balancers.lock().await);
-                note((victim, lasts));
+                note((harm, victim, lasts));
                 let outage = async {
-                    self.replicas.iter().for_each(|replica| replica.process().kill());
+                    let processes = self.replicas.each_ref().map(Replica::process);
+                    for process in processes {
+                        if harm == Harm::Kill { process.kill() } else { process.freeze().unwrap() }
+                    }
                     self.site.control.process().kill();
                     tokio::join!(sleep(lasts), self.fail_over_from(cluster));
                     self.site.control.restart().await.unwrap();
-                    tokio::try_join!(self.replicas[0].start(), self.replicas[1].start()).unwrap();
+                    if harm == Harm::Kill {
+                        tokio::try_join!(self.replicas[0].start(), self.replicas[1].start()).unwrap();
+                    } else {
+                        processes.iter().for_each(|process| process.thaw().unwrap());
+                    }
                 };
                 self.while_down(&[0, 1], outage).await;
             }

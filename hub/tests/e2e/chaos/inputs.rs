@@ -16,6 +16,15 @@ pub(super) const CHOSEN: [&str; 2] = ["www", CONTESTED];
 pub(super) const CONTESTED: &str = "api";
 /// Only its address changes, as the last input of a round.
 pub(super) const MARKER: &str = "marker";
+/// The bystander's Ingress of this name chooses it as its host in the ManagedZone.
+pub(super) const IN_ZONE: &str = "news";
+/// These slots hold an HTTPRoute in place of an Ingress. So the kinds share hosts, and compete for them.
+pub(super) const HTTP_ROUTE_SLOTS: [Slot; 4] = [
+    Slot { cluster: "east", namespace: "shop", name: "echo" },
+    Slot { cluster: "east", namespace: "blog", name: "www" },
+    Slot { cluster: "west", namespace: "shop", name: "echo" },
+    Slot { cluster: "west", namespace: "blog", name: CONTESTED },
+];
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Input<T> {
@@ -38,12 +47,18 @@ impl<T: Clone> Input<T> {
     }
 }
 
-/// Where an Ingress can be.
+/// Where an Ingress or an HTTPRoute can be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Slot {
     pub(super) cluster: &'static str,
     pub(super) namespace: &'static str,
     pub(super) name: &'static str,
+}
+
+impl Slot {
+    pub(super) fn is_http_route(self) -> bool {
+        HTTP_ROUTE_SLOTS.contains(&self)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -69,17 +84,42 @@ pub(super) struct Policy {
     pub(super) outside: &'static str,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Pods {
+    Ready,
+    NotReady,
+    NoService,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Webhook {
+    /// Without one it selects every cluster.
+    pub(super) team: Option<&'static str>,
+    /// It rejects the ConfigMaps that have this as a label.
+    pub(super) revision: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Zone {
+    pub(super) issuer: &'static str,
+    pub(super) ttl: u32,
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Inputs {
     pub(super) ingresses: BTreeMap<Slot, Input<Option<Wish>>>,
     pub(super) members: BTreeMap<&'static str, Input<Member>>,
     pub(super) policies: [Input<Option<Policy>>; 2],
+    pub(super) zone: Input<Option<Zone>>,
+    /// By cluster and namespace. No invariant depends on these or on the webhook, so they keep no earlier values.
+    pub(super) pods: BTreeMap<(&'static str, &'static str), Pods>,
+    pub(super) webhook: Option<Webhook>,
 }
 
 impl Inputs {
     pub(super) fn new() -> Self {
         let rivals = RIVALS.into_iter().flat_map(|namespace| [(namespace, "echo"), (namespace, CHOSEN[0])]);
-        let everywhere = rivals.chain([(BYSTANDER, "echo"), (BYSTANDER, MARKER)]);
+        let everywhere = rivals.chain([(BYSTANDER, "echo"), (BYSTANDER, MARKER), (BYSTANDER, IN_ZONE)]);
         let contested = CLUSTERS.into_iter().zip(RIVALS);
         let slots = everywhere
             .flat_map(|(namespace, name)| CLUSTERS.map(|cluster| Slot { cluster, namespace, name }))
@@ -88,6 +128,9 @@ impl Inputs {
             ingresses: slots.map(|slot| (slot, Input::default())).collect(),
             members: CLUSTERS.map(|cluster| (cluster, Input::default())).into(),
             policies: Default::default(),
+            zone: Input::default(),
+            pods: BTreeMap::new(),
+            webhook: None,
         }
     }
 
@@ -97,6 +140,7 @@ impl Inputs {
         settled.ingresses.values_mut().for_each(|input| input.others.clear());
         settled.members.values_mut().for_each(|input| input.others.clear());
         settled.policies.iter_mut().for_each(|input| input.others.clear());
+        settled.zone.others.clear();
         settled
     }
 

@@ -55,7 +55,7 @@ pub(super) fn hosts(Slot { cluster, namespace, name }: Slot) -> (String, String)
     let hashed = |text: String| {
         format!("{name}-{namespace}-{}", HEXLOWER.encode(&digest(&SHA256, text.as_bytes()).as_ref()[..8]))
     };
-    let (shared, kind) = if CHOSEN.contains(&name) {
+    let (shared, kind) = if CHOSEN.contains(&name) || name == IN_ZONE {
         (name.into(), "chosen")
     } else {
         (hashed(format!("{namespace}\0{name}\0")), "derived")
@@ -74,6 +74,10 @@ impl Inputs {
                     claims.extend(second.values().map(|other| claim(slot, *wish, *member, [*one, *other])));
                 }
             }
+        }
+        if slot.name == IN_ZONE {
+            let under = |zone: &Option<Zone>| if zone.is_some() { claims.clone() } else { vec![None] };
+            return self.zone.values().flat_map(under).collect();
         }
         claims
     }
@@ -105,11 +109,36 @@ impl Inputs {
         claims.retain(|(_, claim)| !kept.contains(&claim.host) || owners[&claim.host] == claim.tenant);
         claims
     }
-}
 
-/// A host's addresses, given its owner's claims.
-pub(super) fn answer<'a>(claims: impl Iterator<Item = &'a Claim> + Clone) -> BTreeSet<IpAddr> {
-    let serving = claims.filter(|claim| claim.address.is_some());
-    let highest = serving.clone().map(|claim| claim.priority).max();
-    serving.filter(|claim| Some(claim.priority) == highest).filter_map(|claim| claim.address).collect()
+    /// A host's addresses, given the owners' claims. A ready Pod counts before a priority.
+    pub(super) fn answer(&self, host: &str, owned: &[(Slot, Claim)]) -> BTreeSet<IpAddr> {
+        let serving = owned.iter().filter(|(_, claim)| claim.host == host && claim.address.is_some());
+        let rank = |(slot, claim): &(Slot, Claim)| {
+            (self.pods[&(slot.cluster, slot.namespace)] == Pods::Ready, claim.priority)
+        };
+        let best = serving.clone().map(rank).max();
+        serving.filter(|it| Some(rank(it)) == best).filter_map(|(_, claim)| claim.address).collect()
+    }
+
+    /// The routes that a policy shuts out, beside a rival's route for the same chosen host. One that is refused keeps its
+    /// rule, which bars the cluster for the rival until someone removes it.
+    pub(super) fn in_a_rivals_way(&self) -> Vec<Slot> {
+        let is_wanted = |slot: &Slot| self.ingresses[slot].now.is_some_and(|wish| !wish.opted_out);
+        let claims = self.possible();
+        let has_claim = |slot: &Slot| claims.iter().any(|(claimant, _)| claimant == slot);
+        let has_rival = |slot: &Slot| {
+            claims.iter().any(|(rival, claim)| rival.cluster == slot.cluster && claim.host == slot.name)
+        };
+        self.ingresses
+            .keys()
+            .copied()
+            .filter(|slot| is_wanted(slot) && !has_claim(slot) && has_rival(slot))
+            .collect()
+    }
+
+    /// The revision of the FleetWebhook that a cluster is due.
+    pub(super) fn webhook_in(&self, cluster: &str) -> Option<u32> {
+        let (member, Webhook { team, revision }) = (self.members[cluster].now, self.webhook?);
+        (member.registered && (team.is_none() || team == member.team)).then_some(revision)
+    }
 }

@@ -9,9 +9,9 @@ use fleetgate_local_setup::{
     wait,
 };
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::{net::TcpStream, time::timeout};
 
-use super::{QUIET, inputs::*, populated, world::World};
+use super::{QUIET, inputs::*, leaks, populated, world::World};
 use crate::fixture::*;
 
 async fn is_caught(world: &World, expected: &str) {
@@ -33,6 +33,19 @@ async fn the_checker_catches_every_kind_of_planted_fault() {
         }
     };
     is_sound().await;
+
+    let before = world.usage();
+    let mut held = Vec::new();
+    for _ in 0..100 {
+        held.push(TcpStream::connect(world.replicas[0].webhook_addr()).await.unwrap());
+    }
+    eventually("the open files are noticed", async || {
+        let outcome = format!("{:?}", leaks::expect_flat(&[before.clone(), before.clone(), world.usage()]));
+        ensure!(outcome.contains("the open files of the replicas grow"), "{outcome}");
+        Ok(())
+    })
+    .await;
+    drop(held);
 
     // Without the hub's label, so that the hub leaves it there.
     let key = west.objects(SECRETS, "shop").get(&host).await.unwrap();

@@ -3,11 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use fleetgate_local_setup::{
-    Cluster,
-    resource::{self, *},
-    wait,
-};
+use fleetgate_local_setup::{Cluster, resource::*, wait};
 use serde_json::Value;
 
 use super::{
@@ -23,6 +19,10 @@ impl World {
     /// Waits until the fleet is as the model says and has written nothing for `quiet`. From then on
     /// the invariants allow the present inputs alone.
     pub(super) async fn settle(&self, quiet: Duration) {
+        let in_the_way = self.memory.borrow().inputs.settled().in_a_rivals_way();
+        for slot in in_the_way {
+            self.change(Change::Ingress(slot, Edit::Delete)).await;
+        }
         // A fleet that is behind can look right by chance. One that has these addresses has caught up.
         for cluster in CLUSTERS {
             self.change(Change::Ingress(
@@ -59,7 +59,8 @@ impl World {
 
     pub(super) async fn stays_quiet(&self, quiet: Duration) -> Result<()> {
         let clusters = CLUSTERS.map(|name| self.cluster(name));
-        let (marks, serial) = (clusters.map(Cluster::audit_mark), self.bind.serial().await?);
+        let serials = async || tokio::try_join!(self.bind.serial(), self.zone.bind.serial());
+        let (marks, before) = (clusters.map(Cluster::audit_mark), serials().await?);
         tokio::time::sleep(quiet).await;
         for (cluster, mark) in clusters.into_iter().zip(marks) {
             let user = if cluster.name() == AGENTS_CLUSTER { AGENT_USER } else { &self.site.namespace };
@@ -68,7 +69,7 @@ impl World {
             writes.retain(|write| write.resource != "nameservers");
             ensure!(writes.is_empty(), "the writes go on in {}: {writes:?}", cluster.name());
         }
-        ensure!(self.bind.serial().await? == serial, "the writes to BIND go on");
+        ensure!(serials().await? == before, "the writes to BIND go on");
         Ok(())
     }
 
@@ -82,13 +83,14 @@ impl World {
         for host in BTreeSet::from_iter(
             inputs.ingresses.keys().flat_map(|slot| <[String; 2]>::from(model::hosts(*slot))),
         ) {
-            let expected =
-                model::answer(claims.iter().map(|(_, claim)| claim).filter(|claim| claim.host == host));
+            let expected = inputs.answer(&host, &claims);
             for (name, server) in self.dns_servers() {
                 let answer = self.resolve(server, &host).await.context(name)?;
                 ensure!(answer == expected, "{name} answers {host} with {answer:?}, not {expected:?}");
             }
         }
+
+        self.compare_zone(&inputs).await?;
 
         let sources = self.site.objects(SECRETS).list("").await?;
         let mut due = BTreeSet::new();
@@ -118,7 +120,14 @@ impl World {
                 &due - &copies,
                 &copies - &due
             );
-            self.compare_ingresses(cluster, &inputs, &claims).await?;
+            for copy in &copies {
+                self.compare_certificate(copy, &inputs).await?;
+            }
+            self.compare_routes(cluster, &inputs, &claims).await?;
+            self.compare_webhook(cluster, &inputs).await?;
+            if inputs.members[cluster].now.registered {
+                self.compare_trust(cluster).await?;
+            }
         }
         Ok((owners, abandoned))
     }
@@ -167,29 +176,5 @@ impl World {
                 Ok(false)
             }
         }
-    }
-
-    async fn compare_ingresses(&self, cluster: &str, inputs: &Inputs, owned: &[(Slot, Claim)]) -> Result<()> {
-        let stored = self.cluster(cluster).objects(INGRESSES, "").list("").await?;
-        for (slot, input) in inputs.ingresses.iter().filter(|(slot, _)| slot.cluster == cluster) {
-            let Some(wish) = input.now else { continue };
-            let found = stored
-                .iter()
-                .find(|it| it["metadata"]["namespace"] == slot.namespace && name(it) == slot.name);
-            let found = found.with_context(|| format!("{slot:?} is gone"))?;
-            let secrets: Vec<&Value> =
-                resource::items(&found["spec"]["tls"]).iter().map(|entry| &entry["secretName"]).collect();
-            let (hosts, key) = match owned.iter().find(|(owner, claim)| owner == slot && claim.ready) {
-                Some((_, claim)) => (vec![self.qualified(&claim.host)], claim.key),
-                None if wish.opted_out || !inputs.members[cluster].now.registered => (Vec::new(), false),
-                // The hub does not patch an Ingress that it refuses, so that may keep an earlier rule.
-                None => continue,
-            };
-            let is_right = rule_hosts(found)[..1] == [OWN_HOST]
-                && rule_hosts(found)[1..] == hosts
-                && secrets.into_iter().eq(hosts.iter().filter(|_| key));
-            ensure!(is_right, "{slot:?} should serve {hosts:?}: {}", found["spec"]);
-        }
-        Ok(())
     }
 }

@@ -7,19 +7,23 @@ use std::{
     fs,
     net::IpAddr,
     path::Path,
+    time::Duration,
 };
 
 use anyhow::{Result, ensure};
 use fleetgate_local_setup::{
     Agent, Cluster, NameServer, Replica,
+    gateway_api::PlayedController,
     net::{Balancer, Dns, Relay},
     resource::{SECRETS, secret_text},
     services::Bind,
 };
 use hickory_proto::{op::ResponseCode, rr::RecordType};
 
-use super::{inputs::*, load_balancers::LoadBalancers, model::Owners};
-use crate::fixture::*;
+use super::{
+    authority::Authorities, inputs::*, load_balancers::LoadBalancers, model::Owners, zone::SecondZone,
+};
+use crate::{fixture::*, fleet::policy_server::PolicyServer, gateway::objects::INFRA};
 
 /// Each is one client's way to one server.
 pub(super) const CABLES: [&str; 5] =
@@ -35,8 +39,12 @@ pub(super) struct World {
     pub(super) load_balancers: LoadBalancers,
     pub(super) agent: Agent,
     pub(super) bind: Bind,
+    pub(super) zone: SecondZone,
+    pub(super) policy_server: PolicyServer,
     pub(super) cables: Vec<Relay>,
     pub(super) memory: RefCell<Memory>,
+    /// Before the site, so that they stop before another test borrows its clusters.
+    _gateway_controllers: [PlayedController; 2],
     pub(super) site: Site,
     _balancer: Balancer,
     _control: OwnControl,
@@ -47,6 +55,7 @@ pub(super) struct Memory {
     pub(super) round: u32,
     pub(super) inputs: Inputs,
     pub(super) owners: Owners,
+    pub(super) authorities: Authorities,
     /// Replaced keys that the hub could not remove from a cluster that left.
     pub(super) abandoned: BTreeSet<KeyCopy>,
     /// No address is used twice, so each tells whose it is.
@@ -78,18 +87,23 @@ pub(super) fn note(event: impl Debug) {
 impl World {
     /// No cluster is pushed to yet.
     pub(super) async fn start() -> Self {
-        let (mut site, control) = tokio::join!(Site::new(), OwnControl::start("home"));
+        let (mut site, control) = tokio::join!(Site::with_gateway_api(), OwnControl::start("home"));
         site.control = control.0;
         site.control.install_crds(binary()).await.unwrap();
         site.control.create_namespace(&site.namespace).await.unwrap();
         let bind = Bind::start(site.control.fleet(), &site.zone, "").await.unwrap();
+        let (zone, policy_server) = tokio::join!(SecondZone::start(&site), PolicyServer::start(&site));
+        let play = |cluster| PlayedController::resting(Duration::from_millis(700), cluster);
+        let controllers = tokio::try_join!(play(&site.east), play(&site.west));
         let (balancer, mut cables) = (Balancer::start().await.unwrap(), Vec::new());
         let home = site.control.api_addr();
         for server in [home, home, site.west.api_addr(), home, balancer.addr()] {
             cables.push(Relay::to(server).await.unwrap());
         }
         let replicas = [0, 1].map(|number| {
-            let flags = ["--retention=2s", "--dns-provider=rfc2136", "--dns-repair-interval=15s"];
+            let mut flags =
+                zone.acme.with(&["--retention=2s", "--dns-provider=rfc2136", "--dns-repair-interval=15s"]);
+            flags.retain(|flag| *flag != "--issuer=acme");
             let replica = site.replica(&site.access(site.control).via(&cables[number]), &flags);
             replica.flag("webhook-url", format!("https://{}", balancer.addr()));
             replica.flag("rfc2136-server", bind.dns().0).flag("rfc2136-key-file", bind.key_file().display());
@@ -109,10 +123,12 @@ impl World {
         let mut inputs = Inputs::new();
         inputs.member(AGENTS_CLUSTER).now.registered = true;
         let (owners, abandoned, addresses, keys) = Default::default();
+        let authorities = Authorities::signed_by(site.ca().await);
         let memory = Memory {
             round: 0,
             inputs,
             owners,
+            authorities,
             abandoned,
             addresses,
             keys,
@@ -129,8 +145,11 @@ impl World {
             load_balancers: LoadBalancers::default(),
             agent,
             bind,
+            zone,
+            policy_server,
             cables,
             memory,
+            _gateway_controllers: controllers.unwrap().into(),
             site,
             _balancer: balancer,
             _control: control,
@@ -138,8 +157,10 @@ impl World {
         for cluster in CLUSTERS {
             for namespace in RIVALS.into_iter().chain([BYSTANDER]) {
                 world.cluster(cluster).create_namespace(namespace).await.unwrap();
+                world.set_pods(cluster, namespace, Pods::Ready).await;
             }
         }
+        world.add_gateways().await;
         world
     }
 
@@ -162,26 +183,35 @@ impl World {
 
     /// From a host's label.
     pub(super) fn qualified(&self, host: &str) -> String {
-        format!("{host}.{}", self.site.zone)
+        format!("{host}.{}", if host == IN_ZONE { &self.zone.domain } else { &self.site.zone })
     }
 
     pub(super) fn label(&self, name: &str) -> String {
-        name.strip_suffix(&self.qualified("")).unwrap_or(name).into()
+        let label = name.split('.').next().filter(|label| self.qualified(label) == name);
+        label.unwrap_or(name).into()
+    }
+
+    /// Each zone has its own BIND.
+    pub(super) fn server_for(&self, server: Dns, host: &str) -> Dns {
+        if host == IN_ZONE && server.0 == self.bind.dns().0 { self.zone.bind.dns() } else { server }
     }
 
     pub(super) async fn resolve(&self, server: Dns, host: &str) -> Result<BTreeSet<IpAddr>> {
-        let response = server.udp(&self.qualified(host), RecordType::A).await?;
+        let response = self.server_for(server, host).udp(&self.qualified(host), RecordType::A).await?;
         let code = response.metadata.response_code;
-        ensure!(matches!(code, ResponseCode::NoError | ResponseCode::NXDomain), "{code}");
+        // While the zone is not in force. Where the host must resolve, the empty answer is a violation.
+        let is_in_no_zone = host == IN_ZONE && code == ResponseCode::Refused;
+        ensure!(is_in_no_zone || matches!(code, ResponseCode::NoError | ResponseCode::NXDomain), "{code}");
         Ok(response.answers.iter().filter_map(|record| record.data.ip_addr()).collect())
     }
 
-    /// Every private key outside the hub's namespace, whatever its Secret's labels say.
+    /// Every private key outside the hub's namespace and the Gateways', whatever its Secret's labels say.
     pub(super) async fn keys_in(&self, cluster: &'static str) -> Result<BTreeSet<KeyCopy>> {
         let secrets = self.cluster(cluster).objects(SECRETS, "").list("").await?;
         let copies = secrets.iter().filter_map(|secret| {
-            let namespace =
-                secret["metadata"]["namespace"].as_str().filter(|it| *it != self.site.namespace)?;
+            let namespace = secret["metadata"]["namespace"]
+                .as_str()
+                .filter(|it| ![&*self.site.namespace, INFRA].contains(it))?;
             let (host, key) = (self.label(&name(secret)), fingerprint(secret)?);
             Some(KeyCopy { cluster, namespace: namespace.into(), host, key })
         });

@@ -2,7 +2,7 @@
 
 mod agent;
 mod delivery;
-mod policy_server;
+pub(crate) mod policy_server;
 mod protection;
 mod protocol;
 mod rollout;

@@ -33,7 +33,7 @@ pub(super) fn router() -> Router {
         .route("/stamp", answer(json!({"allowed": true, "patchType": "JSONPatch", "patch": patch})))
 }
 
-pub(super) struct PolicyServer {
+pub(crate) struct PolicyServer {
     addr: SocketAddr,
     tls: RustlsConfig,
     handle: Handle<SocketAddr>,
@@ -41,7 +41,7 @@ pub(super) struct PolicyServer {
 
 impl PolicyServer {
     /// Its CA is in the Secret `policy-ca`.
-    pub(super) async fn start(site: &Site) -> Self {
+    pub(crate) async fn start(site: &Site) -> Self {
         // It chooses rustls's provider.
         drop(https::builder());
         let addr = SocketAddr::new(fresh_address().unwrap(), port::HTTPS);
@@ -62,7 +62,7 @@ impl PolicyServer {
         self.handle.shutdown();
     }
 
-    pub(super) fn endpoint(&self) -> Value {
+    pub(crate) fn endpoint(&self) -> Value {
         json!({"url": format!("https://{}", self.addr), "caSecret": "policy-ca"})
     }
 }
@@ -76,7 +76,7 @@ async fn certify(site: &Site, addr: SocketAddr) -> (Vec<u8>, Vec<u8>) {
 }
 
 /// A fail-closed webhook for the ConfigMaps whose label `test` has this value.
-pub(super) fn entry(path: &str, value: &str) -> Value {
+pub(crate) fn entry(path: &str, value: &str) -> Value {
     json!({
         "name": "maps.policy.test", "path": path, "objectSelector": {"matchLabels": {"test": value}},
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}],
@@ -84,11 +84,11 @@ pub(super) fn entry(path: &str, value: &str) -> Value {
 }
 
 /// The FleetWebhook `policy`, which rejects the ConfigMaps labelled `test=bad`.
-pub(super) fn fleet_webhook(endpoint: &Value) -> Value {
+pub(crate) fn fleet_webhook(endpoint: &Value) -> Value {
     json!({"metadata": {"name": "policy"}, "spec": {"endpoint": endpoint, "validating": [entry("/validate", "bad")]}})
 }
 
-pub(super) async fn try_map(cluster: &Cluster, namespace: &str, value: &str) -> Result<Value> {
+pub(crate) async fn try_map(cluster: &Cluster, namespace: &str, value: &str) -> Result<Value> {
     let map = json!({"metadata": {"name": "map", "labels": {"test": value}}});
     cluster.objects(CONFIG_MAPS, namespace).post(&map, "dryRun=All").await?.success()
 }
@@ -108,6 +108,6 @@ pub(super) async fn rejects(cluster: &Workload, value: &str, expected: bool) {
     .await;
 }
 
-pub(super) async fn delivered(cluster: &Cluster) -> Result<Option<Value>> {
+pub(crate) async fn delivered(cluster: &Cluster) -> Result<Option<Value>> {
     cluster.objects(VALIDATING_WEBHOOKS, "").find(DELIVERED).await
 }

@@ -9,7 +9,7 @@ mod hosts;
 mod lifecycle;
 mod listeners;
 mod migration;
-mod objects;
+pub(crate) mod objects;
 mod outage;
 mod traefik;
 
@@ -58,7 +58,7 @@ async fn start_on(site: &Site, flags: &[&str]) -> (Replica, Played) {
 }
 
 /// Applies a Gateway in the platform's namespace, with the Secret that [`gateway`] names.
-async fn apply_gateway(cluster: &Cluster, gateway: &Value) {
+pub(crate) async fn apply_gateway(cluster: &Cluster, gateway: &Value) {
     cluster.create_namespace(INFRA).await.unwrap();
     let certificate = Authority::new("platform").unwrap().server("default.test").unwrap();
     cluster.store_certificate(INFRA, "default", &certificate).await.unwrap();

@@ -6,10 +6,10 @@ use super::*;
 use crate::traffic::outside::PORT;
 
 /// The platform's namespace.
-pub(super) const INFRA: &str = "infra";
+pub(crate) const INFRA: &str = "infra";
 
 /// Of the played controller, and open to every namespace. Its listeners are `http`, `https` and `tls`, in this order.
-pub(super) fn gateway(name: &str, mode: &str) -> Value {
+pub(crate) fn gateway(name: &str, mode: &str) -> Value {
     let listeners = [
         listener("http", "HTTP", port::HTTP),
         listener("https", "HTTPS", port::HTTPS),
@@ -50,7 +50,7 @@ pub(super) fn listener(name: &str, protocol: &str, port: u16) -> Value {
     listener
 }
 
-pub(super) fn parent(gateway: &str) -> Value {
+pub(crate) fn parent(gateway: &str) -> Value {
     json!({"name": gateway, "namespace": INFRA})
 }
 
@@ -68,7 +68,7 @@ pub(super) fn route(kind: Resource, name: &str) -> Value {
     })
 }
 
-pub(super) fn http_route(name: &str) -> Value {
+pub(crate) fn http_route(name: &str) -> Value {
     route(HTTP_ROUTES, name)
 }
 
@@ -91,7 +91,7 @@ pub(super) fn naming(kind: Resource, name: &str, host: &str) -> Value {
 }
 
 /// With a merge patch of its spec.
-pub(super) fn changed(mut object: Value, spec: Value) -> Value {
+pub(crate) fn changed(mut object: Value, spec: Value) -> Value {
     json_patch::merge(&mut object["spec"], &spec);
     object
 }
