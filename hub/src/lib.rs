@@ -13,7 +13,7 @@
 
 #[cfg(feature = "aws")]
 mod aws;
-mod certificates;
+pub mod certificates;
 pub mod cli;
 pub mod clusters;
 pub mod dns;
@@ -21,7 +21,7 @@ mod flag;
 mod hosts;
 mod limits;
 mod metrics;
-mod name_servers;
+pub mod name_servers;
 mod sealed;
 mod server;
 mod status;

@@ -1,7 +1,7 @@
 //! DNS queries.
 
 use std::{
-    net::IpAddr,
+    net::{IpAddr, Ipv4Addr},
     sync::{Arc, LazyLock},
 };
 
@@ -14,12 +14,12 @@ use fleetgate::dns::{
     tsig,
     zone::ZoneData,
 };
-use fleetgate_shared::{api::Families, host_naming::Host};
+use fleetgate_shared::{api::Families, cidr::Cidr, host_naming::Host};
 use hickory_proto::{
-    op::{Message, MessageType},
+    op::{Message, MessageType, Query, ResponseCode},
     rr::{
         RecordType, TSigner,
-        rdata::opt::{EdnsCode, EdnsOption},
+        rdata::opt::{ClientSubnet, EdnsCode, EdnsOption},
     },
 };
 use plan::{
@@ -27,9 +27,14 @@ use plan::{
     answer::{Answer, Standing, nearest::Placement},
 };
 use prometheus::Registry;
+use serde_json::json;
 use tokio::sync::watch;
 
 use crate::scope;
+
+/// The only address of one cluster, and the clients that are nearest to it.
+const WEST: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 1, 1));
+const NEAR_WEST: &str = "10.0.0.0/8";
 
 /// Gives every host that starts with "s" the same plan.
 struct OnePlan(Arc<Plan>);
@@ -61,14 +66,22 @@ static KEY: LazyLock<TSigner> =
 
 /// A zone whose hosts have too many addresses to fit in a datagram without EDNS, and depend on the client.
 static ZONE: LazyLock<Responder> = LazyLock::new(|| {
-    let addresses = (1..40).map(|last| IpAddr::from([127, 0, 0, last])).collect();
-    let clients =
-        serde_json::from_str(r#"{"networks": ["127.0.0.0/24", "fd00::/8"], "countries": ["DE"]}"#).unwrap();
+    let published = |addresses| Standing::Published { addresses, weight: 1 };
+    let east = published((1..40).map(|last| IpAddr::from([127, 0, 0, last])).collect());
+    let placed =
+        |clients| Placement { clients: serde_json::from_value(clients).unwrap(), families: Families::All };
     let plan = Plan {
         owner: Some("shop".into()),
         answer: Answer {
-            standings: [("east".into(), Standing::Published { addresses, weight: 1 })].into(),
-            placements: [("east".into(), Placement { clients, families: Families::All })].into(),
+            standings: [("east".into(), east), ("west".into(), published([WEST].into()))].into(),
+            placements: [
+                (
+                    "east".into(),
+                    placed(json!({"networks": ["127.0.0.0/24", "fd00::/8"], "countries": ["DE"]})),
+                ),
+                ("west".into(), placed(json!({"networks": [NEAR_WEST]}))),
+            ]
+            .into(),
             ..Answer::default()
         },
         challenges: ["proof".into()].into(),
@@ -97,10 +110,7 @@ pub fn query(bytes: &[u8]) {
         let labels: Vec<&[u8]> = question.name.iter().collect();
         assert_eq!(labels.join(&b'.').to_ascii_lowercase(), short.name.as_bytes());
         assert_eq!(question.query_type, if short.wants_ipv6 { RecordType::AAAA } else { RecordType::A });
-        let subnet = match message.edns.as_ref().and_then(|edns| edns.option(EdnsCode::Subnet)) {
-            Some(EdnsOption::Subnet(subnet)) => Some((subnet.addr(), subnet.source_prefix())),
-            _ => None,
-        };
+        let subnet = subnet_of(&message).map(|subnet| (subnet.addr(), subnet.source_prefix()));
         assert_eq!(subnet, short.subnet.map(|subnet| (subnet.first(), subnet.prefix())));
     }
     check_responses(bytes, false);
@@ -127,9 +137,40 @@ fn check_responses(bytes: &[u8], is_signed: bool) {
         };
         for response in responses {
             assert!(bytes[2] & 0x80 == 0 && response[..2] == bytes[..2]);
-            assert_eq!(Message::from_vec(&response).unwrap().metadata.message_type, MessageType::Response);
+            let parsed = Message::from_vec(&response).unwrap();
+            assert_eq!(parsed.metadata.message_type, MessageType::Response);
+            Message::from_vec(bytes).iter().for_each(|query| check_subnet(query, &parsed));
             let limit = if bytes[10..12] == [0, 0] { 512 } else { 1232 };
             assert!(transport.is_tcp() || response.len() <= limit);
         }
+    }
+}
+
+fn subnet_of(message: &Message) -> Option<ClientSubnet> {
+    match message.edns.as_ref()?.option(EdnsCode::Subnet)? {
+        EdnsOption::Subnet(subnet) => Some(*subnet),
+        _ => None,
+    }
+}
+
+/// An answer repeats the query's client subnet, or a resolver would cache it for all clients. A client inside a cluster's
+/// network gets only that cluster.
+fn check_subnet(query: &Message, response: &Message) {
+    if response.metadata.response_code != ResponseCode::NoError || response.metadata.truncation {
+        return;
+    }
+    let range = |subnet: ClientSubnet| Cidr::new(subnet.addr(), subnet.source_prefix()).unwrap();
+    let asked = subnet_of(query).map(range);
+    assert_eq!(subnet_of(response).map(range), asked);
+    let near_west: Cidr = NEAR_WEST.parse().unwrap();
+    let is_near_west = asked.is_some_and(|it| {
+        it.first().is_ipv4() && it.prefix() >= near_west.prefix() && near_west.contains(it.first())
+    });
+    let is_for_host = |query: &Query| {
+        query.query_type == RecordType::A && query.name.to_lowercase().to_ascii() == "shop.apps.test."
+    };
+    if is_near_west && query.queries.iter().any(is_for_host) {
+        assert_eq!(Vec::from_iter(response.answers.iter().filter_map(|it| it.data.ip_addr())), [WEST]);
+        assert!(subnet_of(response).unwrap().scope_prefix() >= near_west.prefix());
     }
 }

@@ -4,12 +4,17 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is a finding")]
 
+pub mod backup;
+pub mod certificates;
 pub mod dns;
-pub mod ingress;
+pub mod json;
 pub mod manifests;
+pub mod name_server;
 pub mod names;
 pub mod provider;
 pub mod registration;
+pub mod routes;
+mod sealed;
 
 use fleetgate_shared::scope::{Coverage, Scope};
 

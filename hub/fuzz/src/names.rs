@@ -1,21 +1,29 @@
-//! Host names, agents' tokens and reports, and the holders of a key.
+//! Names and other short values, and agents' reports.
+
+use std::{
+    fmt::{Debug, Display},
+    str::FromStr,
+};
 
 use fleetgate::clusters::agents::bounds;
 use fleetgate_shared::{
     agent::{TokenNames, Upload},
+    cidr::Cidr,
+    epoch::Epoch,
     host_naming::{Zone, is_label},
 };
 use jiff::Timestamp;
-use plan::{holders::Holders, slices};
+use plan::{holders::Holders, issuer::Choice, slices};
 
 use crate::scope;
 
 /// What a parser accepts is well formed, and reads the same when it is written out again.
 pub fn all(bytes: &[u8]) {
     let (text, scope) = (String::from_utf8_lossy(bytes), scope());
-    if let Ok(zone) = text.parse::<Zone>() {
-        assert_eq!(zone.as_str().parse().as_ref(), Ok(&zone));
-    }
+    reads_back::<Zone>(&text);
+    reads_back::<Cidr>(&text);
+    reads_back::<Epoch>(&text);
+    reads_back::<Choice>(&text);
     if let Some(name) = scope.zone.custom_host(&text) {
         assert!(name.split('.').all(is_label) && !scope.zone.contains(&name));
     }
@@ -29,6 +37,12 @@ pub fn all(bytes: &[u8]) {
     }
     let holders = Holders::parse(&text);
     assert_eq!(Holders::parse(&holders.to_string()), holders);
+}
+
+fn reads_back<T: FromStr + Display + Debug + PartialEq>(text: &str) {
+    if let Ok(value) = text.parse::<T>() {
+        assert_eq!(value.to_string().parse().ok(), Some(value));
+    }
 }
 
 /// Checks that no report yields a host outside the zone, that an accepted report has only printable ASCII in its names,

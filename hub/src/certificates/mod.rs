@@ -1,6 +1,6 @@
 //! The built-in CA, the issuers, and getting each host its certificate.
 
-pub(crate) mod authority;
+pub mod authority;
 mod clock;
 pub(crate) mod issuance;
 pub(crate) mod issuer;

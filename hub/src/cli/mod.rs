@@ -1,6 +1,6 @@
 //! The command line, and every command but `serve`.
 
-mod backup;
+pub mod backup;
 mod ca;
 mod cluster;
 mod confirm;

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| fleetgate_fuzz::ingress::annotations(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| fleetgate_fuzz::routes::annotations(bytes));

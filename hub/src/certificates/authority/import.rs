@@ -41,7 +41,7 @@ pub(crate) fn read(directory: &Path, names: &[String], now: Timestamp) -> anyhow
 }
 
 /// Gives the CA's certificate first, then those above it, and the key in PKCS#8.
-pub(super) fn parse(files: &KeyPair, names: &[String], now: Timestamp) -> anyhow::Result<KeyPair> {
+pub fn parse(files: &KeyPair, names: &[String], now: Timestamp) -> anyhow::Result<KeyPair> {
     let key = pki::private_key(&files.key)?;
     let Ordered { chain: certificate, strays } = order::of(&files.certificate, &files.ca, &key)?;
     // Everything in the file would be trusted.

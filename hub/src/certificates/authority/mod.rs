@@ -2,7 +2,7 @@
 
 pub(crate) mod chain;
 pub(crate) mod change;
-pub(crate) mod import;
+pub mod import;
 mod order;
 pub(crate) mod rotation;
 pub(crate) mod serving;

@@ -1,12 +1,12 @@
 //! `fleetgate backup`, and the file that it writes.
 
 pub(super) mod restore;
-pub(super) mod succession;
+pub mod succession;
 
 use std::{
     collections::BTreeSet,
     fs::{self, File, Permissions},
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal, Read, Write},
     os::{fd::AsFd, unix::fs::PermissionsExt},
     path::{Path, PathBuf},
 };
@@ -37,7 +37,7 @@ const LEFT_OUT: &str = "type!=helm.sh/release.v1,type!=kubernetes.io/service-acc
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Backup {
+pub struct Backup {
     taken_at: Timestamp,
     instance: String,
     namespace: String,
@@ -46,6 +46,12 @@ struct Backup {
     config_maps: Vec<ConfigMap>,
     /// The custom resources, with their statuses.
     resources: Vec<DynamicObject>,
+}
+
+impl Backup {
+    pub fn open(source: impl Read) -> anyhow::Result<Self> {
+        sealed::open(KIND, source)
+    }
 }
 
 pub(super) async fn save(file: Option<PathBuf>, location: &Location) -> anyhow::Result<()> {

@@ -29,7 +29,7 @@ use kube::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::{Backup, KIND, api_of, named, succession};
+use super::{Backup, api_of, named, succession};
 use crate::{
     cli::{
         Hub, Location, Output,
@@ -37,7 +37,6 @@ use crate::{
         output::Text,
         progress::{self, step},
     },
-    sealed,
     status::relative,
     store::{
         hub_cluster::HubCluster,
@@ -99,9 +98,9 @@ fn open(file: Option<PathBuf>) -> anyhow::Result<Backup> {
             !io::stdin().is_terminal(),
             "name a backup, or pipe it in: age -d hub.age | fleetgate restore"
         );
-        return sealed::open(KIND, io::stdin()).context("the backup cannot be restored");
+        return Backup::open(io::stdin()).context("the backup cannot be restored");
     };
-    let opened = File::open(&file).map_err(Into::into).and_then(|opened| sealed::open(KIND, opened));
+    let opened = File::open(&file).map_err(Into::into).and_then(Backup::open);
     opened.with_context(|| format!("{} cannot be restored", file.display()))
 }
 

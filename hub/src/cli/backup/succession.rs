@@ -16,7 +16,7 @@ pub(super) fn next_epoch<'a>(known: impl Iterator<Item = &'a Identity>, now: Tim
 }
 
 /// Moves the backup to `namespace`, and marks each cluster's routes as those of a backup.
-pub(super) fn prepare(backup: &mut Backup, namespace: &str, now: Timestamp) {
+pub fn prepare(backup: &mut Backup, namespace: &str, now: Timestamp) {
     let former = backup.namespace.as_str();
     let all = (backup.secrets.iter_mut().map(Resource::meta_mut))
         .chain(backup.config_maps.iter_mut().map(Resource::meta_mut))

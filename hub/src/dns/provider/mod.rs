@@ -19,9 +19,9 @@ mod publisher;
 pub mod records;
 mod removal;
 mod restore;
-mod rfc2136;
+pub mod rfc2136;
 #[cfg(feature = "aws")]
-mod route53;
+pub mod route53;
 mod spread;
 mod wanted;
 pub mod webhook;

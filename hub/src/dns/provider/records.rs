@@ -50,7 +50,7 @@ pub struct Set {
     pub(super) ttl: u32,
     pub(super) weight: Option<u8>,
     /// Addresses, or texts without their quotes.
-    pub values: BTreeSet<String>,
+    pub(super) values: BTreeSet<String>,
     pub(super) check: Option<Check>,
     /// An alias has no TTL and no values.
     pub(super) alias: Option<Alias>,
@@ -103,7 +103,7 @@ impl Key {
     }
 
     /// Finds the host and key that a record belongs to. `None` for a record that affects no host, such as an MX.
-    pub fn locate(zone: &Zone, name: &str, record_type: &str) -> Option<(Host, Self)> {
+    pub(super) fn locate(zone: &Zone, name: &str, record_type: &str) -> Option<(Host, Self)> {
         let name = name.trim_end_matches('.').to_ascii_lowercase();
         let group = name.split_once("._fleetgate.").and_then(|(label, _)| geolocation::labelled(label));
         let (host, node) = [Node::Owner, Node::Challenge, Node::Host]

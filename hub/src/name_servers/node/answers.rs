@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use anyhow::Context;
 use fleetgate_shared::host_naming::Host;
 use jiff::Timestamp;
 use plan::answer::{
@@ -81,7 +82,9 @@ impl Node {
         self.adopt(&mut state, stored.copy, hosts)
     }
 
-    pub(super) fn take(&self, update: Update) -> anyhow::Result<()> {
+    /// Applies the body of the hub's answer. An error changes nothing.
+    pub fn take(&self, body: &str) -> anyhow::Result<()> {
+        let update: Update = serde_json::from_str(body).context("the hub's answer cannot be read")?;
         let mut state = self.state.lock();
         let (copy, touched) = ZoneCopy::updated(state.copy.as_ref(), update)?;
         self.adopt(&mut state, copy, touched)?;

@@ -91,7 +91,7 @@ impl Follower {
         };
         let body = hub_client::send(connected.post(self.url.clone()).json(&call)).await?;
         if !body.is_empty() {
-            node.take(serde_json::from_str(&body).context("the hub's answer cannot be read")?)?;
+            node.take(&body)?;
         }
         if cas(node) == trusted {
             *client = Some(connected);

@@ -31,7 +31,7 @@ use crate::{
 /// How often the clusters that are inherited from before a restore are looked at.
 const REVIEW_EVERY: Duration = Duration::from_secs(1);
 
-pub(crate) struct Node {
+pub struct Node {
     state: Mutex<State>,
     /// Kept outside `state`'s lock, so that a DNS query never waits for planning.
     records: DashMap<Host, Arc<Records>>,
@@ -47,7 +47,7 @@ pub(crate) struct Node {
 
 impl Node {
     /// Starts from what the directory holds. Damage is an error, because an empty zone would deny every host.
-    pub(crate) fn open(directory: &Path, abilities: Abilities) -> anyhow::Result<Arc<Self>> {
+    pub fn open(directory: &Path, abilities: Abilities) -> anyhow::Result<Arc<Self>> {
         let (directory, stored) = StateDir::open(directory)?;
         let node = Self {
             state: Mutex::default(),
@@ -64,7 +64,7 @@ impl Node {
         Ok(Arc::new(node))
     }
 
-    pub(crate) fn zone_data(self: &Arc<Self>) -> ZoneData {
+    pub fn zone_data(self: &Arc<Self>) -> ZoneData {
         ZoneData {
             hosts: Arc::<Self>::clone(self),
             apexes: self.apexes.subscribe(),

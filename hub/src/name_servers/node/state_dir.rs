@@ -111,7 +111,7 @@ impl Node {
     }
 
     /// Writes the present state, and says whether that worked.
-    pub(crate) async fn store(&self) -> bool {
+    pub async fn store(&self) -> bool {
         let _writing = self.directory.writing.lock().await;
         let stored = {
             let state = self.state.lock();

@@ -88,24 +88,6 @@ impl Rfc2136 {
         })
     }
 
-    fn file(&self, record: &Record, contents: &mut Contents, epoch: &mut Option<Set>) {
-        let record_type = match record.record_type() {
-            RecordType::Unknown(39) => "DNAME".into(),
-            known => known.to_string(),
-        };
-        let name = record.name.to_ascii();
-        let set = match Key::locate(&self.zone, &name, &record_type) {
-            Some((host, key)) => contents.entry(host).or_default().entry(key).or_default(),
-            None if record_type == "TXT" && self.epoch.is_at(&name) => epoch.get_or_insert_default(),
-            None => return,
-        };
-        set.ttl = record.ttl;
-        set.values.extend(match &record.data {
-            RData::TXT(text) => Some(String::from_utf8_lossy(&text.txt_data.concat()).into_owned()),
-            other => other.ip_addr().map(|address| address.to_string()),
-        });
-    }
-
     /// An update that the server makes only while the epoch record is as it was read. An update's prerequisites travel
     /// as answers, and its changes as authorities.
     fn begin_update(&self) -> Result<Message, Failure> {
@@ -161,7 +143,10 @@ impl Provider for Rfc2136 {
             }
             for record in &response.answers {
                 soas += usize::from(record.record_type() == RecordType::SOA);
-                self.file(record, &mut contents, &mut epoch);
+                file(&self.zone, record, &mut contents);
+                if record.record_type() == RecordType::TXT && self.epoch.is_at(&record.name.to_ascii()) {
+                    add_to(epoch.get_or_insert_default(), record);
+                }
                 note_name_server(record, &self.apex, &mut name_servers);
             }
         }
@@ -218,6 +203,25 @@ impl Provider for Rfc2136 {
         self.epoch.found = Some(set);
         Ok(())
     }
+}
+
+/// Adds a transferred record to the host that it bears on, if any.
+pub fn file(zone: &Zone, record: &Record, contents: &mut Contents) {
+    let record_type = match record.record_type() {
+        RecordType::Unknown(39) => "DNAME".into(),
+        known => known.to_string(),
+    };
+    if let Some((host, key)) = Key::locate(zone, &record.name.to_ascii(), &record_type) {
+        add_to(contents.entry(host).or_default().entry(key).or_default(), record);
+    }
+}
+
+fn add_to(set: &mut Set, record: &Record) {
+    set.ttl = record.ttl;
+    set.values.extend(match &record.data {
+        RData::TXT(text) => Some(String::from_utf8_lossy(&text.txt_data.concat()).into_owned()),
+        other => other.ip_addr().map(|address| address.to_string()),
+    });
 }
 
 /// A server whose address is not in the transfer, or comes before its NS record, is looked up later.

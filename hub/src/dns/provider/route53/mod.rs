@@ -4,7 +4,7 @@ mod api;
 mod health_checks;
 mod mirror;
 mod order;
-mod sets;
+pub mod sets;
 
 use std::{
     collections::{BTreeSet, HashMap},

@@ -25,7 +25,7 @@ const CHARACTERS_A_LOAD: usize = 32;
 /// The country of the default record.
 const ANYWHERE: &str = "*";
 
-pub(super) fn file(zone: &Zone, listed: &ResourceRecordSet, contents: &mut Contents) {
+pub fn file(zone: &Zone, listed: &ResourceRecordSet, contents: &mut Contents) {
     let Some((host, mut key)) = Key::locate(zone, listed.name(), listed.r#type().as_str()) else { return };
     key.identifier = listed.set_identifier().map(Into::into);
     let mut set = read(listed);

@@ -1,0 +1,4 @@
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| fleetgate_fuzz::name_server::zone(bytes));
+fleetgate_fuzz::mutate_as_json!();
