@@ -75,10 +75,10 @@ fn manifest(scope: &Scope, source: &Ingress, host: &Host) -> Value {
     let is_custom = |name: &&str| custom_hosts.iter().any(|custom| custom == name);
     let rules = source.rules().filter(|rule| rule_host(rule) == host.as_str() || is_custom(&rule_host(rule)));
     let users_tls = source.spec.tls.iter().filter_map(|entry| {
-        let (hosts, mut entry): (Vec<&str>, Value) =
-            (tls_hosts(entry).filter(is_custom).collect(), entry.clone());
-        entry["hosts"] = json!(hosts);
-        (!hosts.is_empty()).then_some(entry)
+        let hosts: Vec<&str> = tls_hosts(entry).filter(is_custom).collect();
+        let mut entry = entry.as_object().filter(|_| !hosts.is_empty())?.clone();
+        entry.insert("hosts".into(), json!(hosts));
+        Some(Value::Object(entry))
     });
     let tls: Vec<Value> =
         std::iter::once(json!({"hosts": [host], "secretName": host})).chain(users_tls).collect();
@@ -107,4 +107,20 @@ fn revision(source: Option<&str>, rules: &Value, tls: &Value) -> String {
 fn revision_of(manifest: &Value) -> String {
     let spec = &manifest["spec"];
     revision(manifest["metadata"]["annotations"][SOURCE].as_str(), &spec["rules"], &spec["tls"])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scope::Coverage;
+
+    #[test]
+    fn a_tls_entry_that_is_not_an_object_is_left_out() {
+        let coverage = Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() };
+        let scope = Scope::new("fleetgate", "apps.test".parse().unwrap(), coverage);
+        let host = scope.zone.host("shop.apps.test").unwrap();
+        let source = json!({"metadata": {}, "spec": {"tls": [{"secretName": host}, "text", 1, []]}});
+        let companion = of(&scope, &serde_json::from_value(source).unwrap(), &host).unwrap();
+        assert_eq!(companion.manifest["spec"]["tls"], json!([{"hosts": [host], "secretName": host}]));
+    }
 }
