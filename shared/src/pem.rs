@@ -41,7 +41,20 @@ pub fn certified_key(certificate: &str, key: &str) -> Option<CertifiedKey> {
 }
 
 pub fn encode_certificate(der: &[u8]) -> String {
-    pem::encode_config(&Pem::new(CERTIFICATE, der), EncodeConfig::new().set_line_ending(LineEnding::LF))
+    encode(CERTIFICATE, der)
+}
+
+pub fn encode_key(key: &PrivateKeyDer<'_>) -> String {
+    let tag = match key {
+        PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+        PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+        _ => "PRIVATE KEY",
+    };
+    encode(tag, key.secret_der())
+}
+
+fn encode(tag: &str, der: &[u8]) -> String {
+    pem::encode_config(&Pem::new(tag, der), EncodeConfig::new().set_line_ending(LineEnding::LF))
 }
 
 fn blocks(text: &str) -> impl Iterator<Item = Pem> + use<> {

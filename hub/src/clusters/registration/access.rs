@@ -14,7 +14,7 @@ use kube::{
     },
 };
 
-use super::client_certificate::{self, decode};
+use super::client_certificate;
 
 #[derive(Default)]
 pub(super) struct Access {
@@ -40,9 +40,9 @@ pub(super) struct Credentials {
 impl Credentials {
     /// Returns `None` if there are no credentials.
     pub(super) fn into_auth(self) -> Result<Option<AuthInfo>, String> {
-        let (certificate, key) = (base64(self.certificate_data), base64(self.key_data));
-        if let Some((certificate, key)) = certificate.as_ref().zip(key.as_ref()) {
-            client_certificate::check(&decode(certificate), &decode(key)).map_err(|cause| {
+        let (mut certificate, mut key) = (base64(self.certificate_data), base64(self.key_data));
+        if let Some((certificate, key)) = certificate.as_mut().zip(key.as_mut()) {
+            [*certificate, *key] = client_certificate::rewritten(certificate, key).map_err(|cause| {
                 format!("{cause}. Or use the token of the account that manifests/workload/rbac.yaml makes")
             })?;
         }

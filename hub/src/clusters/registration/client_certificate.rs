@@ -12,6 +12,14 @@ pub(crate) fn decode(data: &str) -> String {
     text::decode(&bytes).unwrap_or_default().into_owned()
 }
 
+/// Checks the two `-data` fields, and writes them anew. kube reads fewer forms of PEM than [`check`] does.
+pub(super) fn rewritten(certificate_data: &str, key_data: &str) -> Result<[String; 2], String> {
+    let (certificate, key) = (decode(certificate_data), decode(key_data));
+    check(&certificate, &key)?;
+    let chain = pem::certificates(&certificate).iter().map(|der| pem::encode_certificate(der)).collect();
+    Ok([chain, pem::encode_key(&x509::key::read(&key)?)].map(|text| BASE64.encode(text.as_bytes())))
+}
+
 /// Both are PEM. The error has a remedy, and quotes neither.
 pub(crate) fn check(certificate: &str, key: &str) -> Result<(), String> {
     let chain = pem::certificates(certificate);

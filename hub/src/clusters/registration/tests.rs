@@ -186,6 +186,25 @@ fn a_client_certificate_counts_however_the_file_was_saved_and_beside_an_empty_to
     }
 }
 
+#[tokio::test]
+async fn a_client_is_built_from_every_form_of_certificate_and_key_that_is_accepted() {
+    let trusted = include_str!("../../certificates/authority/tests/testdata/trusted.pem");
+    let identity = rcgen::generate_simple_self_signed([]).unwrap();
+    let plain = identity.cert.pem() + &identity.signing_key.serialize_pem();
+    for bytes in [
+        trusted.into(),
+        plain.replace(" CERTIFICATE-", " X509 CERTIFICATE-").into_bytes(),
+        plain.replace(" PRIVATE KEY-", " EC PRIVATE KEY-").into_bytes(),
+        format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ] {
+        let data = BASE64.encode(&bytes);
+        let user = json!({"client-certificate-data": data, "client-key-data": data});
+        let mut config = from_kubeconfig(&kubeconfig(server(), user).to_string()).unwrap();
+        config.root_cert = Some(Vec::new());
+        fleetgate_shared::kubernetes::client::connect(config, || false).unwrap();
+    }
+}
+
 fn replacing_command(server: &str, known_as: &str) -> Option<String> {
     let config = json!({"execProviderConfig": {"command": "argocd-k8s-auth", "args": ["azure"]}}).to_string();
     let data = [("server", server), ("name", known_as), ("config", &config)];
