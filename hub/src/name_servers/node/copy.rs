@@ -95,7 +95,8 @@ impl ZoneCopy {
         for (cluster, candidate) in hubs.iter_mut().flat_map(|hubs| &mut hubs.clusters) {
             candidate.clients = self.head.content.clients.get(cluster).cloned();
         }
-        self.inheritance.apply(host, hubs.as_ref())
+        // The name that an entry is filed under counts. Under another, it would be inherited as a new host.
+        Some(Candidates { host: host.clone(), ..self.inheritance.apply(host, hubs.as_ref())? })
     }
 
     /// The part of a call that describes this copy.
@@ -121,4 +122,31 @@ fn completed(mut head: Digested<Head>, former: Option<&Head>) -> Digested<Head> 
         *addresses = known.filter_map(|(_, addresses)| addresses.clone()).reduce(|all, more| &all | &more);
     }
     head
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn update(epoch: Value, parts: Value) -> Update {
+        let offer = json!({"hub": "us", "epoch": epoch, "recency": {"changedAt": {}, "completeTo": {}}});
+        let zone = json!({"domain": "apps.test", "ttl": 10, "nameServers": []});
+        let head = json!({"digest": "", "content": {"zone": zone, "clusters": {}}});
+        serde_json::from_value(json!({"offer": offer, "head": head, "parts": parts})).unwrap()
+    }
+
+    #[test]
+    fn an_entry_that_names_another_host_adds_none_after_a_restore() {
+        let host: Host = serde_json::from_value(json!("shop.apps.test")).unwrap();
+        let candidates =
+            json!({"host": "other.apps.test", "clusters": {}, "lastPublished": {}, "lastWithdrawn": {}});
+        let part = json!({"digest": "", "content": {host.as_str(): {"candidates": candidates}}});
+        let (first, _) =
+            ZoneCopy::updated(None, update(Value::Null, json!({part_of(&host).to_string(): part}))).unwrap();
+        let restore = update(json!({"number": 1, "proof": ""}), json!({}));
+        let (restored, _) = ZoneCopy::updated(Some(&first), restore).unwrap();
+        assert_eq!(restored.hosts(), [host].into());
+    }
 }
