@@ -12,11 +12,11 @@ use plan::{
 };
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyUsagePurpose, SigningKey,
+    KeyIdMethod, KeyUsagePurpose, SigningKey,
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use time::OffsetDateTime;
-use x509_parser::parse_x509_certificate;
+use x509_parser::{certificate::X509Certificate, extensions::ParsedExtension, parse_x509_certificate};
 
 use crate::store::x509;
 
@@ -47,8 +47,7 @@ impl Signer {
         let is_intermediate =
             |der: &&CertificateDer<'_>| parse_x509_certificate(der).is_ok_and(|(_, it)| !x509::is_root(&it));
         Ok(Self {
-            issuer: Issuer::from_ca_cert_der(own, key)
-                .context("the hub cannot sign with the name in tls.crt; issue it with one value in each part of its subject")?,
+            issuer: nameless_issuer(&parsed, key),
             subject: parsed.subject().as_raw().into(),
             intermediates: chain
                 .iter()
@@ -94,24 +93,31 @@ impl Signer {
         Ok(KeyPair { certificate, key: key.serialize_pem(), ca: self.certificate.as_str().into() })
     }
 
-    /// Re-signs the certificate with the CA's exact subject as its issuer, if they differ. rcgen keeps only one value
-    /// of each attribute, so it gets a name such as `DC=corp, DC=example` wrong.
+    /// Re-signs the certificate with the CA's exact subject as its issuer.
     fn with_exact_issuer(&self, certificate: &[u8]) -> anyhow::Result<Vec<u8>> {
         let [body, algorithm, _signature] = &elements(certificate)?[..] else {
             anyhow::bail!("not a certificate")
         };
         let mut fields = elements(body)?;
         // The issuer is the fourth field, after the version, the serial number and the algorithm (RFC 5280, 4.1).
-        let Some(issuer) = fields.get_mut(3).filter(|issuer| **issuer != self.subject) else {
-            return Ok(certificate.into());
-        };
-        issuer.clone_from(&self.subject);
+        fields.get_mut(3).context("not a certificate")?.clone_from(&self.subject);
         let body = sequence(&fields);
         let signature = self.issuer.key().sign(&body)?;
         let signature =
             yasna::construct_der(|writer| writer.write_bitvec_bytes(&signature, signature.len() * 8));
         Ok(sequence(&[body, algorithm.clone(), signature]))
     }
+}
+
+/// rcgen never sees the CA's name. It gets one such as `DC=corp, DC=example` wrong, and panics on others.
+fn nameless_issuer(ca: &X509Certificate<'_>, key: rcgen::KeyPair) -> Issuer<'static, rcgen::KeyPair> {
+    let mut params = CertificateParams::default();
+    for extension in ca.extensions() {
+        if let ParsedExtension::SubjectKeyIdentifier(id) = extension.parsed_extension() {
+            params.key_identifier_method = KeyIdMethod::PreSpecified(id.0.into());
+        }
+    }
+    Issuer::new(params, key)
 }
 
 pub(crate) fn new_ca(instance: &str, now: Timestamp) -> anyhow::Result<KeyPair> {
@@ -209,6 +215,24 @@ mod tests {
     fn signer() -> Signer {
         let ca = new_ca("test", Timestamp::now()).unwrap();
         Signer::new(ca.certificate, &ca.key).unwrap()
+    }
+
+    #[test]
+    fn a_ca_signs_under_a_name_that_rcgen_cannot_write() {
+        let ca = new_ca("test", Timestamp::now()).unwrap();
+        // The identifier of a common name, then the tag, length and first letter of a UTF8String.
+        let usual = b"\x55\x04\x03\x0c\x10t";
+        for odd in [b"\x83\x04\x03\x0c\x10t", b"\x55\x04\x03\x13\x10?"] {
+            let mut der = pem::certificates(&ca.certificate)[0].to_vec();
+            let subject = der.windows(usual.len()).rposition(|bytes| bytes == usual).unwrap();
+            der[subject..][..odd.len()].copy_from_slice(odd);
+            let signer = Signer::new(pem::encode_certificate(&der), &ca.key).unwrap();
+            let pair =
+                signer.issue(vec!["a.test".into()], Duration::from_secs(60), Timestamp::now()).unwrap();
+            let leaf = &pem::certificates(&pair.certificate)[0];
+            let [ca, leaf] = [&der[..], leaf].map(|der| parse_x509_certificate(der).unwrap().1);
+            assert!(x509::has_issued(&ca, &leaf));
+        }
     }
 
     #[test]
