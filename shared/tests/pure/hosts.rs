@@ -69,3 +69,11 @@ fn names_that_run_together_get_different_valid_hosts() {
     }
     assert_eq!(BTreeSet::from(hosts).len(), pairs.len());
 }
+
+#[test]
+fn a_name_without_letters_or_digits_still_gives_a_valid_host() {
+    let zone: Zone = "apps.test".parse().unwrap();
+    let host = zone.derived_host(Default::default(), "shop", &"é".repeat(60));
+    assert_eq!(zone.host(host.as_str()).as_ref(), Some(&host));
+    assert!(host.is_derived());
+}

@@ -84,7 +84,9 @@ impl Zone {
             .take(MAX_LABEL - 1 - digest::LENGTH)
             .collect();
         let hash = digest::of(&[&[namespace.as_bytes(), name.as_bytes()], rest].concat());
-        Host(format!("{}-{hash}.{}", readable.trim_matches('-'), self.0).into())
+        // The webhook sees a name before the API server has validated it, and a label cannot start with a hyphen.
+        let readable = Some(readable.trim_matches('-')).filter(|it| !it.is_empty()).unwrap_or("route");
+        Host(format!("{readable}-{hash}.{}", self.0).into())
     }
 }
 
