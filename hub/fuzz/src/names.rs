@@ -10,7 +10,7 @@ use fleetgate_shared::{
     agent::{TokenNames, Upload},
     cidr::Cidr,
     epoch::Epoch,
-    host_naming::{Zone, is_label},
+    host_naming::{Host, Zone, is_label},
 };
 use jiff::Timestamp;
 use plan::{holders::Holders, issuer::Choice, slices};
@@ -30,13 +30,17 @@ pub fn all(bytes: &[u8]) {
     let isolated = scope.host_in(Some("east"), Default::default(), "shop", "web", Some(&text)).ok();
     let chosen = scope.chosen_host(&text).ok();
     for host in [scope.zone.host(&text), chosen, isolated].into_iter().flatten() {
-        assert!(is_label(host.label()) && host.as_str() == format!("{}.apps.test", host.label()));
+        assert!(is_in_zone(&host));
     }
     if let Some(names) = TokenNames::of(&text) {
         assert_eq!(TokenNames::of(&names.with_secret("0")).as_ref(), Some(&names));
     }
     let holders = Holders::parse(&text);
     assert_eq!(Holders::parse(&holders.to_string()), holders);
+}
+
+fn is_in_zone(host: &Host) -> bool {
+    host.as_str().split('.').all(is_label) && format!(".{host}").ends_with(".apps.test")
 }
 
 fn reads_back<T: FromStr + Display + Debug + PartialEq>(text: &str) {
@@ -53,7 +57,7 @@ pub fn report(bytes: &[u8]) {
     let scope = scope();
     for route in &report.routes {
         let host = scope.host_of("east", route);
-        assert!(host.iter().all(|host| host.as_str() == format!("{}.apps.test", host.label())));
+        assert!(host.iter().all(is_in_zone));
     }
     if bounds::check(&scope.zone, &upload).is_ok() {
         let mut names = report.routes.clone();
