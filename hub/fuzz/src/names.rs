@@ -1,34 +1,52 @@
-//! Host names, agents' tokens and reports, and the holders of a key.
+//! Names and other short values, and agents' reports.
+
+use std::{
+    fmt::{Debug, Display},
+    str::FromStr,
+};
 
 use fleetgate::clusters::agents::bounds;
 use fleetgate_shared::{
     agent::{TokenNames, Upload},
-    host_naming::{Zone, is_label},
+    cidr::Cidr,
+    epoch::Epoch,
+    host_naming::{Host, Zone, is_label},
 };
 use jiff::Timestamp;
-use plan::{holders::Holders, slices};
+use plan::{holders::Holders, issuer::Choice, slices};
 
 use crate::scope;
 
 /// What a parser accepts is well formed, and reads the same when it is written out again.
 pub fn all(bytes: &[u8]) {
     let (text, scope) = (String::from_utf8_lossy(bytes), scope());
-    if let Ok(zone) = text.parse::<Zone>() {
-        assert_eq!(zone.as_str().parse().as_ref(), Ok(&zone));
-    }
+    reads_back::<Zone>(&text);
+    reads_back::<Cidr>(&text);
+    reads_back::<Epoch>(&text);
+    reads_back::<Choice>(&text);
     if let Some(name) = scope.zone.custom_host(&text) {
         assert!(name.split('.').all(is_label) && !scope.zone.contains(&name));
     }
     let isolated = scope.host_in(Some("east"), Default::default(), "shop", "web", Some(&text)).ok();
     let chosen = scope.chosen_host(&text).ok();
     for host in [scope.zone.host(&text), chosen, isolated].into_iter().flatten() {
-        assert!(is_label(host.label()) && host.as_str() == format!("{}.apps.test", host.label()));
+        assert!(is_in_zone(&host));
     }
     if let Some(names) = TokenNames::of(&text) {
         assert_eq!(TokenNames::of(&names.with_secret("0")).as_ref(), Some(&names));
     }
     let holders = Holders::parse(&text);
     assert_eq!(Holders::parse(&holders.to_string()), holders);
+}
+
+fn is_in_zone(host: &Host) -> bool {
+    host.as_str().split('.').all(is_label) && format!(".{host}").ends_with(".apps.test")
+}
+
+fn reads_back<T: FromStr + Display + Debug + PartialEq>(text: &str) {
+    if let Ok(value) = text.parse::<T>() {
+        assert_eq!(value.to_string().parse().ok(), Some(value));
+    }
 }
 
 /// Checks that no report yields a host outside the zone, that an accepted report has only printable ASCII in its names,
@@ -39,7 +57,7 @@ pub fn report(bytes: &[u8]) {
     let scope = scope();
     for route in &report.routes {
         let host = scope.host_of("east", route);
-        assert!(host.iter().all(|host| host.as_str() == format!("{}.apps.test", host.label())));
+        assert!(host.iter().all(is_in_zone));
     }
     if bounds::check(&scope.zone, &upload).is_ok() {
         let mut names = report.routes.clone();
