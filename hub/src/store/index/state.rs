@@ -154,6 +154,10 @@ impl Observations for State {
     }
 }
 
+pub(super) fn parent(name: &str) -> &str {
+    name.split_once('.').map_or("", |(_, parent)| parent)
+}
+
 impl Fleet for State {
     fn cluster(&self, name: &str) -> Option<&WorkloadCluster> {
         self.clusters.get(name).or_else(|| self.deleted_clusters.get(name)).map(Arc::as_ref)
@@ -182,7 +186,7 @@ impl Fleet for State {
     }
 
     fn wildcard_offer(&self, name: &str) -> Option<&Offer> {
-        self.wildcards.get(super::wildcards::parent(name))?.offer.as_ref()
+        self.wildcards.get(parent(name))?.offer.as_ref()
     }
 
     fn pointers(&self, name: &str) -> &Pointers {

@@ -14,7 +14,10 @@ use plan::{
     zone::{ServedZone, Zones},
 };
 
-use super::{Index, state::State};
+use super::{
+    Index,
+    state::{State, parent},
+};
 use crate::store::source;
 
 impl State {
@@ -28,10 +31,6 @@ impl State {
     pub(super) fn key_of(&self, host: &Host) -> Option<&Arc<SourceKey>> {
         self.keys.get(&source::name(self.wildcard_of(host).as_ref().unwrap_or(host)))
     }
-}
-
-pub(super) fn parent(name: &str) -> &str {
-    name.split_once('.').map_or("", |(_, parent)| parent)
 }
 
 impl Index {
