@@ -13,7 +13,7 @@ use fleetgate_shared::{
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, api::ListParams};
-use plan::{certificate, release, wildcard};
+use plan::{after, certificate, release, wildcard};
 
 use super::{
     resolver::{HostResolver, Want},
@@ -29,6 +29,9 @@ use crate::{
         writer::Writer,
     },
 };
+
+/// How often a release that waits for a cluster's routes is looked at again.
+const UNTIL_ROUTES_ARE_BACK: Duration = Duration::from_secs(2);
 
 pub(crate) struct Hosts {
     pub(crate) writer: Writer,
@@ -100,6 +103,9 @@ impl Hosts {
         let is_gone = plan.requests.is_empty() && record.is_none() && certificate.is_none() && key.is_none();
         if !is_gone && due.is_none_or(|due| due > now) {
             return Ok(Outcome::requeue_at(due));
+        }
+        if !is_gone && known.may_lack_routes {
+            return Ok(Outcome::RequeueAt(after(now, UNTIL_ROUTES_ARE_BACK)));
         }
         // Nothing else deletes the issuer's objects, so they go even if someone has deleted the DNSRecord.
         if !is_held || key.is_some() || certificate.is_some() {

@@ -79,6 +79,8 @@ pub(crate) struct HostView {
     pub(crate) issue_failure: Option<String>,
     /// `None` until an outside provider has dealt with the host in this process.
     pub(crate) publication: Option<Publication>,
+    /// Some cluster's RouteSlices were deleted before this process could read them, so the plan may lack a route.
+    pub(crate) may_lack_routes: bool,
 }
 
 impl Index {
@@ -138,6 +140,7 @@ impl Index {
             uses_wildcard: shared.is_some(),
             publication: state.publications.get(published).cloned(),
             issue_failure: state.issue_failures.get(shared.as_ref().unwrap_or(host)).cloned(),
+            may_lack_routes: state.silences.values().any(|silence| silence.deleted.is_none()),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The hub's own objects, deleted with their CRDs.
 
-use fleetgate_local_setup::resource::{CRDS, ROUTE_SLICES};
+use fleetgate_local_setup::resource::{CRDS, DNS_RECORDS, ROUTE_SLICES};
 
 use super::*;
 
@@ -14,6 +14,11 @@ async fn without_the_route_slice_and_policy_crds_the_answers_stay_through_a_rest
     tokio::join!(site.register(&site.east), site.register(&site.west));
     let host = site.expose_everywhere(&hub, "echo").await;
     let deleted = expose(&site, &site.east, "deleted").await;
+    let in_no_answer = host_of(&site.east.create(&ingress("pending")).await);
+    site.east.key(&in_no_answer).await;
+    let its_uid =
+        async || site.objects(DNS_RECORDS).get(&in_no_answer).await.unwrap()["metadata"]["uid"].take();
+    let first_uid = its_uid().await;
     label(&site, "east", "shop").await;
     apply_policy(&site, "shop", "Deny").await;
     site.west.loses_key(&host).await;
@@ -35,7 +40,7 @@ async fn without_the_route_slice_and_policy_crds_the_answers_stay_through_a_rest
     restart(&hub).await;
 
     answering(&hub, &host, &east, async {
-        steadily_answers(Timer::Watches, &hub, &deleted, &east).await;
+        steadily_answers(Timer::Retention, &hub, &deleted, &east).await;
         site.west.refuses(&ingress("new"), "SamenessPolicy shop").await;
         assert!(site.command(&["status"]).await.unwrap().contains("SamenessPolicy shop is deleted"));
 
@@ -55,6 +60,9 @@ async fn without_the_route_slice_and_policy_crds_the_answers_stay_through_a_rest
     })
     .await;
     assert!(site.east.key(&host).await == key);
+    assert_eq!(its_uid().await, first_uid);
+    let record = async || site.objects(DNS_RECORDS).find(&deleted).await;
+    eventually_equals("the unused host's record", None, record).await;
     assert_eq!(site.west.secrets().find(&host).await.unwrap(), None);
 }
 
