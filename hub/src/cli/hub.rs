@@ -1,6 +1,6 @@
 //! The commands' view of a hub. They use its Kubernetes objects, and never call a replica.
 
-use std::{collections::BTreeMap, ops::Deref, time::Duration};
+use std::{collections::BTreeMap, fmt::Debug, ops::Deref, time::Duration};
 
 use anyhow::{Context, anyhow};
 use fleetgate_shared::{
@@ -21,6 +21,7 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
 use plan::wildcard;
+use serde::de::DeserializeOwned;
 
 use super::{location::Location, output::some_of};
 use crate::{
@@ -116,7 +117,12 @@ impl HubObjects {
     }
 
     pub(super) async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
-        call.await.map_err(|error| failed(&self.hub_cluster, &error))
+        self.explained(call.await)
+    }
+
+    /// Gives the error of a call to the hub's cluster its cause and remedy.
+    pub(super) fn explained<T>(&self, result: kube::Result<T>) -> anyhow::Result<T> {
+        result.map_err(|error| failed(&self.hub_cluster, &error))
     }
 
     pub(super) async fn get<K: Stored>(&self, name: &str) -> anyhow::Result<Option<K>> {
@@ -129,10 +135,7 @@ impl HubObjects {
 
     /// Empty if the kind is not installed.
     pub(super) async fn name_servers(&self) -> anyhow::Result<Vec<NameServer>> {
-        match list(&self.hub_cluster.api(), ListParams::default()).await {
-            Err(error) if client::is_missing(&error) => Ok(Vec::new()),
-            listed => listed.map_err(|error| failed(&self.hub_cluster, &error)),
-        }
+        list_if_installed(&self.hub_cluster, &self.hub_cluster.api(), ListParams::default()).await
     }
 
     pub(super) async fn profile(&self) -> anyhow::Result<Profile> {
@@ -205,10 +208,7 @@ impl HubObjects {
         if zones.all().any(|zone| zone.issuer.is_cert_manager()) {
             let api = cert_manager::api(&self.hub_cluster, "Certificate");
             // Without cert-manager's CRD there are none, and each DNSRecord says so.
-            let theirs = match list(&api, ListParams::default()).await {
-                Err(error) if client::is_missing(&error) => Vec::new(),
-                listed => listed.map_err(|error| failed(&self.hub_cluster, &error))?,
-            };
+            let theirs = list_if_installed(&self.hub_cluster, &api, ListParams::default()).await?;
             let of_hosts = theirs.into_iter().filter(|it| {
                 let name = it.name_any();
                 let zone = zones.of(&name);
@@ -264,6 +264,18 @@ impl HubObjects {
         let read = Registration::read(&shown, &self.hub_cluster.config)
             .filter(|read| read.eks.is_none() && !is_own)?;
         client::connect(read.config.ok()?, || true).ok()
+    }
+}
+
+/// Empty if the kind's CRD is not installed.
+pub(super) async fn list_if_installed<K: Clone + DeserializeOwned + Debug>(
+    hub_cluster: &HubCluster,
+    api: &Api<K>,
+    params: ListParams,
+) -> anyhow::Result<Vec<K>> {
+    match list(api, params).await {
+        Err(error) if client::is_missing(&error) => Ok(Vec::new()),
+        listed => listed.map_err(|error| failed(hub_cluster, &error)),
     }
 }
 

@@ -54,7 +54,7 @@ impl HubObjects {
     pub(super) async fn managed_zones(&self, profile: &Profile) -> anyhow::Result<Vec<ZoneSummary>> {
         let listed = match list(&self.hub_cluster.api::<ManagedZone>(), ListParams::default()).await {
             Err(error) if client::is_unavailable(&error) => return Ok(Vec::new()),
-            listed => self.call(async { listed }).await?,
+            listed => self.explained(listed)?,
         };
         let ledger = self.ledger().await?.unwrap_or_default();
         let zones = ZonesInForce::new(profile, &ledger);
@@ -69,7 +69,7 @@ impl HubObjects {
             stored.set_requests(&requests);
             match api.replace(&stored.name_any(), &client::post(), &stored).await {
                 Err(error) if client::is_conflict(&error) => {}
-                written => return self.call(async { written.map(drop) }).await,
+                written => return self.explained(written.map(drop)),
             }
         }
         Ok(())

@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Context, ensure};
 use fleetgate_shared::{
     api::{self, WorkloadCluster},
-    kubernetes::{client, watch::list},
+    kubernetes::watch::list,
     ownership::HUB_LABEL,
 };
 use jiff::Timestamp;
@@ -28,7 +28,7 @@ use kube::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Hub, Location, hub::failed, progress::spinner};
+use super::{Hub, Location, hub::list_if_installed, progress::spinner};
 use crate::{sealed, store::hub_cluster::HubCluster};
 
 const KIND: &str = "fleetgate-backup";
@@ -109,10 +109,7 @@ async fn read(hub: &Hub) -> anyhow::Result<Backup> {
     let mut resources = Vec::new();
     for definition in api::definitions() {
         let (api, resource) = api_of(hub_cluster, &definition);
-        let listed = match list(&api, ListParams::default()).await {
-            Err(error) if client::is_missing(&error) => continue,
-            listed => listed.map_err(|error| failed(hub_cluster, &error))?,
-        };
+        let listed = list_if_installed(hub_cluster, &api, ListParams::default()).await?;
         let with_kind = |object: DynamicObject| DynamicObject {
             types: DynamicObject::new("", &resource).types,
             ..object

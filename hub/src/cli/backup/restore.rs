@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use fleetgate_shared::{
     api,
-    kubernetes::{client, watch::list},
+    kubernetes::client,
     ownership::{self, HUB_LABEL},
 };
 use futures::{StreamExt, TryStreamExt, stream};
@@ -33,7 +33,7 @@ use super::{Backup, api_of, named, succession};
 use crate::{
     cli::{
         Hub, Location, Output,
-        hub::failed,
+        hub::{failed, list_if_installed},
         output::Text,
         progress::{self, step},
     },
@@ -117,13 +117,9 @@ async fn check_namespace(hub_cluster: &HubCluster, identity: &Identity) -> anyho
         secrets.iter().filter(|secret| secret.name_any().ends_with(&format!("-{}", identity::SECRET)));
     owners.extend(identities.filter_map(|secret| ownership::owner(&secret.metadata).map(Into::into)));
     for definition in api::definitions() {
-        match list(&api_of(hub_cluster, &definition).0, labelled()).await {
-            Ok(objects) => {
-                owners.extend(objects.iter().filter_map(|it| ownership::owner(&it.metadata).map(Into::into)))
-            }
-            Err(error) if client::is_missing(&error) => {}
-            Err(error) => return Err(failed(hub_cluster, &error)),
-        }
+        let (api, _) = api_of(hub_cluster, &definition);
+        let objects = list_if_installed(hub_cluster, &api, labelled()).await?;
+        owners.extend(objects.iter().filter_map(|it| ownership::owner(&it.metadata).map(Into::into)));
     }
     if let Some(other) = owners.iter().find(|owner| **owner != identity.id.0) {
         bail!(

@@ -248,7 +248,7 @@ impl Add {
             }
             created => created,
         };
-        hub.call(async { written.map(drop) }).await
+        hub.explained(written.map(drop))
     }
 
     async fn ready(&self, hub: &Hub, profile: &Profile, added_at: Timestamp) -> anyhow::Result<()> {

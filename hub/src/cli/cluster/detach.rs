@@ -137,7 +137,7 @@ impl Detach {
         let clusters = hub.hub_cluster.api::<WorkloadCluster>();
         match clusters.patch(name, &PatchParams::default(), &Patch::Merge(mark)).await {
             Err(error) if client::is_missing(&error) => {}
-            marked => drop(hub.call(async { marked }).await?),
+            marked => drop(hub.explained(marked)?),
         }
         if let Some(secret) = &secret {
             // Only hide the Secret from the hub for now. It is deleted last, so that an interrupted run can be repeated

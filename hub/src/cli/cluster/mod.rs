@@ -34,7 +34,7 @@ async fn forget_routes(hub: &Hub, cluster: &str) -> anyhow::Result<()> {
     let (api, prefix) = (hub.hub_cluster.api::<RouteSlice>(), slices::prefix(cluster));
     let listed = match api.list_metadata(&Default::default()).await {
         Err(error) if client::is_missing(&error) => return Ok(()),
-        listed => hub.call(async { listed }).await?,
+        listed => hub.explained(listed)?,
     };
     for slice in listed {
         if slice.name_any().starts_with(&prefix) {

@@ -135,7 +135,7 @@ impl<'a> Revocation<'a> {
                     Err(error) if client::is_conflict(&error) => {
                         obstacle = Some(format!("{name} keeps changing"))
                     }
-                    patched => drop(hub.call(async { patched }).await?),
+                    patched => drop(hub.explained(patched)?),
                 }
             }
             Ok(obstacle)

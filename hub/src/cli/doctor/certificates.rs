@@ -202,7 +202,7 @@ async fn unready_issuer(hub: &Hub, choice: &Choice) -> anyhow::Result<Option<Str
         Err(error) if fleetgate_shared::kubernetes::client::is_missing(&error) => {
             return Ok(Some(format!("{choice} does not exist, or cert-manager is not installed")));
         }
-        found => hub.call(async { found }).await?,
+        found => hub.explained(found)?,
     };
     let ready =
         issuer.data["status"]["conditions"].as_array().into_iter().flatten().find(|it| it["type"] == READY);

@@ -79,13 +79,10 @@ fn service_of(backend: &Value) -> Option<IngressServiceBackend> {
 pub(super) async fn http_routes(hub: &Hub) -> anyhow::Result<Vec<DynamicObject>> {
     let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(GATEWAY_API, "v1", "HTTPRoute"));
     let api = Api::namespaced_with(hub.hub_cluster.client.clone(), &hub.hub_cluster.namespace, &kind);
-    hub.call(async {
-        match api.list(&ListParams::default()).await {
-            Err(error) if matches!(client::status_code(&error), Some(403 | 404)) => Ok(Vec::new()),
-            listed => listed.map(|list| list.items),
-        }
-    })
-    .await
+    match api.list(&ListParams::default()).await {
+        Err(error) if client::is_unavailable(&error) => Ok(Vec::new()),
+        listed => Ok(hub.explained(listed)?.items),
+    }
 }
 
 pub(super) struct Route<'a> {
