@@ -12,10 +12,8 @@ use clap::Args;
 use fleetgate_shared::{
     api::{DNSRecord, WorkloadCluster},
     ownership::Component,
-    protocol::KeyPair,
 };
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use plan::{
     certificate::is_stale,
@@ -30,10 +28,10 @@ use super::{
     output::{Text, some_of, warn},
 };
 use crate::{
-    certificates::authority::{Authority, chain, change::Request, import, serving, stage::Stage},
+    certificates::authority::{Authority, chain, change::Request, import, stage::Stage},
     flag::duration,
     status::relative,
-    store::{identity::CA_SECRET, source, webhook_config, x509},
+    store::{identity::CA_SECRET, source},
 };
 
 #[derive(Args)]
@@ -96,9 +94,7 @@ async fn names_to_certify(hub: &Hub) -> anyhow::Result<Vec<String>> {
     let zones = hub.zones(&hub.profile().await?).await?;
     let signed = zones.all().filter(|zone| zone.issuer == Choice::Builtin);
     let hosts = Vec::from_iter(signed.map(|zone| format!("example.{}", zone.domain)));
-    let pair =
-        hub.get::<Secret>(&hub.hub_cluster.name(serving::SECRET)).await?.as_ref().map(KeyPair::from_secret);
-    let served = pair.and_then(|pair| x509::inspect(&pair.certificate, &pair.key));
+    let served = hub.serving_certificate().await?;
     Ok(hosts.into_iter().chain(served.into_iter().flat_map(|leaf| leaf.names)).collect())
 }
 
@@ -120,8 +116,7 @@ async fn check_hosts(hub: &Hub, ca: &str) -> anyhow::Result<()> {
 
 /// The clusters and name servers that may not trust the next CA yet.
 async fn lagging(hub: &Hub, authority: &Authority) -> anyhow::Result<Vec<String>> {
-    let stored = hub.get(&hub.hub_cluster.name(webhook_config::CONFIG_MAP)).await?;
-    let in_ca_bundle = matches!(stored.as_ref().and_then(webhook_config::read), Some(WebhookConfig::Configurations(all))
+    let in_ca_bundle = matches!(hub.webhook_config().await?, Some(WebhookConfig::Configurations(all))
         if all.iter().any(|it| it.ca_bundle() == authority.bundle().as_bytes()));
     let (clusters, name_servers) = tokio::try_join!(hub.list::<WorkloadCluster>(), hub.name_servers())?;
     Ok(authority.lagging(clusters.iter(), name_servers.iter(), in_ca_bundle))
@@ -196,10 +191,10 @@ impl Summary {
     fn of(hub: &Hub, authority: &Authority, lagging: &[String]) -> Self {
         let (now, command, deadline) = (Timestamp::now(), hub.command(), authority.deadline());
         let (stage, expires) = (authority.stage(now), relative(authority.expiry(), now));
+        let from = if authority.is_brought() { " --from DIR" } else { "" };
         let (detail, to_do) = match stage {
             Stage::Steady => (format!("expires {expires}"), None),
             Stage::NextNeeded => {
-                let from = if authority.is_brought() { " --from DIR" } else { "" };
                 (format!("expires {expires}, and needs a next one"), Some(format!("Run `{command} ca rotate{from}`.")))
             }
             Stage::Waiting => {
@@ -241,7 +236,6 @@ impl Summary {
             Stage::Retiring => (format!("expires {expires}; the one before it is retired once all is reissued"), None),
         };
         let (detail, to_do) = if authority.has_exposed_key() {
-            let from = if authority.is_brought() { " --from DIR" } else { "" };
             let replace = format!(
                 "Once every replica is upgraded, run `{command} ca rotate --now{from}`. If 0.1.0 never ran with this CA, \
                  remove the key from tls.crt instead."

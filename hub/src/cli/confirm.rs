@@ -16,6 +16,7 @@ use serde_json::json;
 
 use super::{
     Hub, Output,
+    ledger::UNREAD,
     output::{Text, printable},
     progress::{step, wait},
 };
@@ -102,7 +103,7 @@ fn ask(waiting: &[Wait]) -> anyhow::Result<()> {
 async fn unfinished(hub: &Hub) -> anyhow::Result<Option<String>> {
     let stored = hub.ledger_map().await?;
     if stored.iter().any(|stored| !stored.requests().confirm.is_empty()) {
-        return Ok(Some("no replica has read it; `fleetgate doctor` checks that one leads".into()));
+        return Ok(Some(UNREAD.into()));
     }
     if stored.and_then(|stored| stored.ledger()).is_some_and(|ledger| ledger.has_clusters_to_remove()) {
         return Ok(Some("it has not begun to deregister the clusters; read its log".into()));

@@ -10,6 +10,7 @@ use fleetgate_shared::{
         watch::{Watched, list},
     },
     ownership::Component,
+    protocol::KeyPair,
     route::KeyState,
     scope::Scope,
     text::secret_text,
@@ -20,12 +21,12 @@ use k8s_openapi::{
     api::{coordination::v1::Lease, core::v1::Secret},
 };
 use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
-use plan::wildcard;
+use plan::{certificate::Leaf, delivery::WebhookConfig, wildcard};
 use serde::de::DeserializeOwned;
 
 use super::{location::Location, output::some_of};
 use crate::{
-    certificates::issuer::cert_manager,
+    certificates::{authority::serving, issuer::cert_manager},
     clusters::registration::{OWN_LABEL, Registration},
     status::{CertificateSummary, ZonesInForce, superseded},
     store::{
@@ -33,10 +34,11 @@ use crate::{
         identity::Identity,
         lease,
         profile::Profile,
-        webhook_config,
+        webhook_config, x509,
     },
 };
 
+pub(super) const NEVER_LED: &str = "no replica of the hub has led yet; check that one runs, and read its log";
 /// Longer than a leader takes between two renewals.
 const RENEWAL: Duration = Duration::from_secs(3);
 
@@ -140,13 +142,26 @@ impl HubObjects {
 
     pub(super) async fn profile(&self) -> anyhow::Result<Profile> {
         let profile = self.profile_if_stored().await?;
-        profile.context("no replica of the hub has led yet; check that one runs, and read its log")
+        profile.context(NEVER_LED)
     }
 
     /// `None` until a replica has led.
     pub(super) async fn profile_if_stored(&self) -> anyhow::Result<Option<Profile>> {
         let stored = self.get(&self.hub_cluster.name(webhook_config::CONFIG_MAP)).await?;
         stored.as_ref().map(webhook_config::read_profile).transpose()
+    }
+
+    /// `None` until a leader has stored one.
+    pub(super) async fn webhook_config(&self) -> anyhow::Result<Option<WebhookConfig>> {
+        let stored = self.get(&self.hub_cluster.name(webhook_config::CONFIG_MAP)).await?;
+        Ok(stored.as_ref().and_then(webhook_config::read))
+    }
+
+    /// The certificate of the hub's TLS port. `None` if it is missing or unusable.
+    pub(super) async fn serving_certificate(&self) -> anyhow::Result<Option<Leaf>> {
+        let secret = self.get::<Secret>(&self.hub_cluster.name(serving::SECRET)).await?;
+        let pair = secret.as_ref().map(KeyPair::from_secret);
+        Ok(pair.and_then(|pair| x509::inspect(&pair.certificate, &pair.key)))
     }
 
     pub(super) async fn cluster(&self, name: &str) -> anyhow::Result<WorkloadCluster> {

@@ -17,6 +17,9 @@ use crate::{
     },
 };
 
+/// Why a request is still in the ledger.
+pub(super) const UNREAD: &str = "no replica has read it; `fleetgate doctor` checks that one leads";
+
 impl HubObjects {
     /// `None` until a replica has led.
     pub(super) async fn ledger_map(&self) -> anyhow::Result<Option<LedgerMap>> {

@@ -7,7 +7,6 @@ use fleetgate_shared::{api, epoch, protocol::OwnWebhooks};
 use kube::ResourceExt;
 
 use super::{Hub, Output};
-use crate::store::webhook_config;
 
 pub(crate) fn crds(out: Option<&Path>, output: Output) -> anyhow::Result<()> {
     let mut definitions = api::definitions();
@@ -25,11 +24,8 @@ pub(crate) fn crds(out: Option<&Path>, output: Output) -> anyhow::Result<()> {
 
 pub(crate) async fn webhooks(hub: &Hub, cluster: &str, output: Output) -> anyhow::Result<()> {
     let cluster = hub.cluster(cluster).await?;
-    let stored = hub.get(&hub.hub_cluster.name(webhook_config::CONFIG_MAP)).await?;
-    let due = stored
-        .as_ref()
-        .and_then(webhook_config::read)
-        .map(|found| found.for_cluster(&cluster, &hub.identity.token(&cluster.name_any())));
+    let stored = hub.webhook_config().await?;
+    let due = stored.map(|found| found.for_cluster(&cluster, &hub.identity.token(&cluster.name_any())));
     match due {
         Some(OwnWebhooks::Pushed(configurations)) => {
             let stamped =

@@ -13,6 +13,7 @@ use serde_json::json;
 
 use super::{
     Hub, Output,
+    ledger::UNREAD,
     output::Text,
     progress::{step, wait},
 };
@@ -98,7 +99,7 @@ async fn entry_of(hub: &Hub, domain: &Zone) -> anyhow::Result<Option<ZoneEntry>>
 async fn unfinished(hub: &Hub, domain: &Zone) -> anyhow::Result<Option<String>> {
     let requests = hub.ledger_map().await?.map(|stored| stored.requests()).unwrap_or_default();
     if requests.clean_zones.contains(domain) || requests.forget_providers.contains(domain) {
-        return Ok(Some("no replica has read it; `fleetgate doctor` checks that one leads".into()));
+        return Ok(Some(UNREAD.into()));
     }
     let is_busy = |it: &ZoneEntry| it.is_cleaning || (it.is_retired && !it.providers_to_vacate().is_empty());
     let Some(entry) = entry_of(hub, domain).await?.filter(is_busy) else { return Ok(None) };

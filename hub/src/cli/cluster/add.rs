@@ -24,7 +24,7 @@ use super::{account, label_pair, revoke::Revocation, steer};
 use crate::{
     cli::{
         Hub, Output,
-        hub::absent,
+        hub::{NEVER_LED, absent},
         location::Location,
         output::{Text, warn},
         progress::{step, wait},
@@ -152,8 +152,7 @@ impl Add {
                 return Ok(Some(absent(&hub_cluster)));
             };
             started = hub.profile_if_stored().await?.map(|profile| (hub, profile));
-            let leaderless = "no replica of the hub has led yet; check that one runs, and read its log";
-            Ok(started.is_none().then(|| leaderless.to_owned()))
+            Ok(started.is_none().then(|| NEVER_LED.to_owned()))
         };
         if obstacle().await?.is_some() {
             step("Waiting for the hub to start", wait(self.timeout, obstacle)).await?;

@@ -1,15 +1,15 @@
 //! The CA, the webhook's certificate, the issuer, and the hosts' certificates.
 
-use fleetgate_shared::{api::DNSRecord, ownership::Component, protocol::KeyPair};
+use fleetgate_shared::{api::DNSRecord, ownership::Component};
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use plan::{issuer::Choice, quota::Ledger, reasons::NOT_ISSUED, record::READY};
 
 use super::Check;
 use crate::{
     certificates::{
-        authority::{Authority, chain, serving, stage::Stage},
+        authority::{Authority, chain, stage::Stage},
         issuer::{cert_manager, usage},
     },
     cli::{Hub, ca::Summary, output::some_of},
@@ -18,7 +18,6 @@ use crate::{
         former::{FAILURE_ANNOTATION, HOST_ANNOTATION},
         identity::CA_SECRET,
         profile::Profile,
-        x509,
     },
 };
 
@@ -173,9 +172,7 @@ async fn ca(hub: &Hub, now: Timestamp) -> anyhow::Result<Check> {
 
 async fn webhook(hub: &Hub, now: Timestamp) -> anyhow::Result<Check> {
     const NAME: &str = "Webhook's certificate";
-    let pair =
-        hub.get::<Secret>(&hub.hub_cluster.name(serving::SECRET)).await?.as_ref().map(KeyPair::from_secret);
-    let leaf = pair.and_then(|pair| x509::inspect(&pair.certificate, &pair.key));
+    let leaf = hub.serving_certificate().await?;
     let summary = CertificateSummary::of_leaf(leaf.as_ref(), now);
     Ok(match summary.state {
         CertificateState::Valid => Check::ok(NAME, summary.expiry(now)),

@@ -18,7 +18,7 @@ use crate::{
     store::profile::{DnsProvider, Profile},
 };
 
-const NAME: &str = "Zone delegation";
+pub(super) const NAME: &str = "Zone delegation";
 /// A DNSRecord trails DNS, so a host that looks wrong is tried again after the records have caught up.
 const CATCH_UP: Duration = Duration::from_millis(1500);
 

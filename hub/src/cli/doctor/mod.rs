@@ -117,7 +117,7 @@ impl Doctor {
             ("Clusters", clusters),
             (agents::NAME, agents),
             (installation::INGRESS, ingress),
-            ("Zone delegation", delegation),
+            (delegation::NAME, delegation),
             ("Name servers", name_servers),
             (resilience::NAME, resilience),
             ("Certificates", certificates),

@@ -5,12 +5,8 @@ mod route;
 
 use std::collections::BTreeSet;
 
-use fleetgate_shared::{agent::REPORT_PATH, api::WorkloadCluster, protocol::KeyPair};
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{Secret, Service},
-    networking::v1::Ingress,
-};
+use fleetgate_shared::{agent::REPORT_PATH, api::WorkloadCluster};
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service, networking::v1::Ingress};
 use kube::ResourceExt;
 use plan::delivery::{CALLER, WebhookConfig};
 use serde_json::json;
@@ -20,7 +16,7 @@ use super::Check;
 use crate::{
     certificates::authority::serving,
     cli::Hub,
-    store::{profile::Profile, service, webhook_config, x509},
+    store::{profile::Profile, service},
 };
 
 pub(super) const NAME: &str = "Agents";
@@ -123,8 +119,7 @@ async fn remedy(hub: &Hub, front: Front<'_>) -> anyhow::Result<String> {
 }
 
 async fn webhook_url(hub: &Hub) -> anyhow::Result<Option<String>> {
-    let stored = hub.get(&hub.hub_cluster.name(webhook_config::CONFIG_MAP)).await?;
-    let Some(WebhookConfig::Configurations(all)) = stored.as_ref().and_then(webhook_config::read) else {
+    let Some(WebhookConfig::Configurations(all)) = hub.webhook_config().await? else {
         return Ok(None);
     };
     let url = all.first().and_then(|it| it.webhooks.first()?.client_config.url.as_deref());
@@ -139,9 +134,7 @@ async fn own_url(hub: &Hub, profile: &Profile, services: &[Service]) -> anyhow::
         Some(service) if profile.agent_hosts.is_empty() => service::external_addresses(service),
         _ => profile.agent_hosts.clone(),
     };
-    let pair =
-        hub.get::<Secret>(&hub.hub_cluster.name(serving::SECRET)).await?.as_ref().map(KeyPair::from_secret);
-    let certified = pair.and_then(|pair| x509::inspect(&pair.certificate, &pair.key)).map(|leaf| leaf.names);
+    let certified = hub.serving_certificate().await?.map(|leaf| leaf.names);
     let host = certified.into_iter().flatten().find(|name| hosts.contains(name));
     let port = service.and_then(|service| {
         let spec = service.spec.as_ref()?;
