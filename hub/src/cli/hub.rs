@@ -265,7 +265,12 @@ impl HubObjects {
     pub(super) async fn registration(&self, cluster: &WorkloadCluster) -> anyhow::Result<Option<Secret>> {
         let path = cluster.status.as_ref().and_then(|status| status.secret.as_ref()?.split_once('/'));
         let Some((namespace, name)) = path else { return Ok(None) };
-        self.call(Api::namespaced(self.hub_cluster.client.clone(), namespace).get_opt(name)).await
+        self.call(self.secrets_in(namespace).get_opt(name)).await
+    }
+
+    /// Registration Secrets may be outside the hub's namespace.
+    pub(super) fn secrets_in(&self, namespace: &str) -> Api<Secret> {
+        Api::namespaced(self.hub_cluster.client.clone(), namespace)
     }
 
     /// A client with the hub's credentials for the cluster. `None` if the hub uses its pod's service account or AWS

@@ -15,12 +15,8 @@ use crate::clusters::registration::client_certificate;
 
 const FILES: [&str; 4] = ["certificate-authority", "client-certificate", "client-key", "tokenFile"];
 
-pub(crate) async fn load(file: Option<&Path>, context: Option<&str>) -> anyhow::Result<Config> {
-    Ok(load_with_proxy(file, context).await?.0)
-}
-
 /// Also gives the file's own `proxy-url`. The proxy in a `Config` may be that of the user's environment.
-pub(super) async fn load_with_proxy(
+pub(super) async fn load(
     file: Option<&Path>,
     context: Option<&str>,
 ) -> anyhow::Result<(Config, Option<String>)> {

@@ -32,7 +32,7 @@ pub(crate) struct Location {
 
 impl Location {
     pub(crate) async fn connect(&self) -> anyhow::Result<HubCluster> {
-        let config = kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
+        let (config, _) = kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
         let namespace = self.namespace.clone().or_else(|| fs::read_to_string(POD_NAMESPACE).ok());
         Ok(HubCluster {
             client: kubeconfig::connect(&config).context("cannot use the hub cluster's kubeconfig")?,

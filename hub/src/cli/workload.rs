@@ -34,7 +34,7 @@ impl Source {
         if self.from.is_none() && self.from_context.is_none() {
             return Ok(None);
         }
-        let loaded = kubeconfig::load_with_proxy(self.from.as_deref(), self.from_context.as_deref());
+        let loaded = kubeconfig::load(self.from.as_deref(), self.from_context.as_deref());
         let (config, proxy) = loaded.await.context("--from")?;
         let unusable =
             format!("cannot use the workload cluster at {}", config.cluster_url.host().unwrap_or_default());

@@ -79,7 +79,7 @@ impl Add {
         let namespace =
             namespaces.iter().find(|it| **it == *hub.hub_cluster.namespace).or(namespaces.first());
         let namespace = namespace.context("the hub looks for clusters in no namespace")?;
-        let secrets: Api<Secret> = Api::namespaced(hub.hub_cluster.client.clone(), namespace);
+        let secrets = hub.secrets_in(namespace);
         let (former, path) = (hub.call(secrets.get_opt(name)).await?, format!("{namespace}/{name}"));
         let known = self.check_name(hub, &workload.uid, former.as_ref(), &path).await?;
         let replaces = self.replace && !known.as_ref().is_some_and(|it| is_rerun(it, &workload.uid, &path));

@@ -1,6 +1,5 @@
 //! `fleetgate cluster detach`.
 
-use plan::drain::{Shown, shown};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -8,12 +7,13 @@ use clap::Args;
 use fleetgate_shared::{api::WorkloadCluster, kubernetes::client, protocol::Assignment};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
-    Api, Client, ResourceExt,
+    Client, ResourceExt,
     api::{DeleteParams, Patch, PatchParams, Preconditions},
 };
+use plan::drain::{Shown, shown};
 use serde_json::json;
 
-use super::{account, cluster_name, forget_routes, leftovers, steer};
+use super::{account, cluster_name, forget_routes, hide, leftovers, steer};
 use crate::{
     cli::{
         Hub, Output,
@@ -142,8 +142,7 @@ impl Detach {
         if let Some(secret) = &secret {
             // Only hide the Secret from the hub for now. It is deleted last, so that an interrupted run can be repeated
             // with its credentials.
-            let hide = Patch::Merge(json!({"metadata": {"labels": {OWN_LABEL: "false"}}}));
-            hub.call(secrets(hub, secret).patch(&secret.name_any(), &PatchParams::default(), &hide)).await?;
+            hide(hub, secret).await?;
         }
         let is_clean = hub_cleans && step("Waiting for the hub to clean up", self.departure(hub)).await?;
         if !is_clean {
@@ -192,7 +191,8 @@ impl Detach {
             (None, None) => Ok(()),
         };
         if let Some(secret) = secret.filter(|secret| !registration::is_borrowed(secret)) {
-            hub.call(secrets(hub, secret).delete_opt(&secret.name_any(), &only(secret))).await?;
+            let secrets = hub.secrets_in(&secret.namespace().unwrap_or_default());
+            hub.call(secrets.delete_opt(&secret.name_any(), &only(secret))).await?;
         }
         removed.with_context(|| {
             format!(
@@ -209,9 +209,7 @@ impl Detach {
                 && !registration::is_borrowed(secret)
         };
         for namespace in hub.profile().await?.cluster_namespaces {
-            let found = hub
-                .call(Api::namespaced(hub.hub_cluster.client.clone(), &namespace).get_opt(&self.name))
-                .await?;
+            let found = hub.call(hub.secrets_in(&namespace).get_opt(&self.name)).await?;
             if found.as_ref().is_some_and(is_hidden) {
                 return Ok(found);
             }
@@ -259,10 +257,6 @@ impl Detach {
         hub.call(hub.hub_cluster.api::<WorkloadCluster>().delete_opt(&self.name, &only(cluster))).await?;
         forget_routes(hub, &self.name).await
     }
-}
-
-fn secrets(hub: &Hub, beside: &Secret) -> Api<Secret> {
-    Api::namespaced(hub.hub_cluster.client.clone(), &beside.namespace().unwrap_or_default())
 }
 
 /// Spares an object that has taken the name since this one was read.

@@ -10,11 +10,17 @@ mod token;
 
 use anyhow::{Context, ensure};
 use fleetgate_shared::{api::RouteSlice, kubernetes::client};
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    ResourceExt,
+    api::{Patch, PatchParams},
+};
 use plan::slices;
+use serde_json::json;
 
 pub(crate) use self::{add::Add, detach::Detach, revoke::Revoke, steer::Steer, token::token};
 use super::Hub;
+use crate::clusters::registration::OWN_LABEL;
 
 /// A cluster is named after its Secret, so the name may have dots.
 fn cluster_name(text: &str) -> anyhow::Result<String> {
@@ -27,6 +33,14 @@ fn cluster_name(text: &str) -> anyhow::Result<String> {
 pub(super) fn label_pair(text: &str) -> anyhow::Result<(String, String)> {
     let (key, value) = text.split_once('=').context("use KEY=VALUE")?;
     Ok((key.trim().into(), value.trim().into()))
+}
+
+/// Labels a registration Secret so that the hub ignores it.
+async fn hide(hub: &Hub, secret: &Secret) -> anyhow::Result<()> {
+    let secrets = hub.secrets_in(&secret.namespace().unwrap_or_default());
+    let patch = Patch::Merge(json!({"metadata": {"labels": {OWN_LABEL: "false"}}}));
+    hub.call(secrets.patch(&secret.name_any(), &PatchParams::default(), &patch)).await?;
+    Ok(())
 }
 
 /// Deletes the cluster's RouteSlices, in case there is no leader or it would not do so in time.

@@ -14,23 +14,20 @@ use fleetgate_shared::{
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
-    Api, ResourceExt,
+    ResourceExt,
     api::{DeleteParams, Patch, PatchParams},
 };
 use plan::certificate::SourceKey;
 use serde_json::json;
 
-use super::cluster_name;
+use super::{cluster_name, hide};
 use crate::{
     cli::{
         Hub, Output, copies,
         output::{Text, some_of, warn},
         progress::{step, wait},
     },
-    clusters::{
-        registration::{OWN_LABEL, is_borrowed},
-        status::is_duplicate_of,
-    },
+    clusters::{registration::is_borrowed, status::is_duplicate_of},
     flag::duration,
     store::source::{self, KeyAnnotations},
 };
@@ -199,12 +196,10 @@ impl<'a> Revocation<'a> {
 async fn remove_secret(hub: &Hub, cluster: &WorkloadCluster) -> anyhow::Result<()> {
     let Some(secret) = hub.registration(cluster).await? else { return Ok(()) };
     let (name, namespace) = (secret.name_any(), secret.namespace().unwrap_or_default());
-    let api: Api<Secret> = Api::namespaced(hub.hub_cluster.client.clone(), &namespace);
     if is_borrowed(&secret) {
-        let hide = Patch::Merge(json!({"metadata": {"labels": {OWN_LABEL: "false"}}}));
-        hub.call(api.patch(&name, &PatchParams::default(), &hide)).await?;
+        hide(hub, &secret).await?;
     } else {
-        hub.call(api.delete_opt(&name, &DeleteParams::default())).await?;
+        hub.call(hub.secrets_in(&namespace).delete_opt(&name, &DeleteParams::default())).await?;
     }
     warn(format!(
         "if a GitOps tool restores the Secret {namespace}/{name}, the cluster can join again; remove it there too"
