@@ -112,24 +112,16 @@ impl HostState {
     pub(crate) fn of(record: &DNSRecord) -> Self {
         let Some(status) = &record.status else { return Self::Waiting };
         let reason = |kind: &str| status.conditions.get(kind).map(|condition| condition.reason.as_str());
-        if reason(READY) == Some(UNUSED) {
-            Self::Unused
-        } else if reason(HEALTHY) == Some(ALL_FAILING)
-            || (reason(READY) == Some(NOT_ATTACHED) && !status.last_resorts.is_empty())
-        {
-            Self::Failing
-        } else if matches!(reason(READY), Some(FOREIGN_RULE | TLS_NOT_SERVED))
-            && !status.last_resorts.is_empty()
-        {
-            Self::Unsafe
-        } else if reason(READY) == Some(SPLIT_HOST) && !status.last_resorts.is_empty() {
-            Self::Degraded
-        } else if !status.conditions.holds(READY) {
-            Self::Waiting
-        } else if reason(HEALTHY).is_some() && !status.conditions.holds(HEALTHY) {
-            Self::Degraded
-        } else {
-            Self::Ready
+        let has_last_resort = !status.last_resorts.is_empty();
+        match (reason(READY), reason(HEALTHY)) {
+            (Some(UNUSED), _) => Self::Unused,
+            (_, Some(ALL_FAILING)) => Self::Failing,
+            (Some(NOT_ATTACHED), _) if has_last_resort => Self::Failing,
+            (Some(FOREIGN_RULE | TLS_NOT_SERVED), _) if has_last_resort => Self::Unsafe,
+            (Some(SPLIT_HOST), _) if has_last_resort => Self::Degraded,
+            _ if !status.conditions.holds(READY) => Self::Waiting,
+            (_, Some(_)) if !status.conditions.holds(HEALTHY) => Self::Degraded,
+            _ => Self::Ready,
         }
     }
 }

@@ -259,12 +259,12 @@ impl Tone {
 
 #[cfg(test)]
 mod tests {
-    use fleetgate_shared::scope::{Coverage, Scope};
     use std::time::Duration;
 
     use fleetgate_shared::{
         api::DNSRecordSpec,
         kubernetes::table::{Change, Row},
+        scope::{Coverage, Scope},
     };
     use plan::{issuer::Choice, zone::ServedZone};
     use tokio::sync::Semaphore;
@@ -274,21 +274,9 @@ mod tests {
 
     #[test]
     fn ten_thousand_hosts_are_searched_and_paged_into_a_small_page() {
-        let (scope, metrics) = (
-            Scope {
-                instance: "fleetgate".into(),
-                zone: "apps.test".parse().unwrap(),
-                cloud_classes: Default::default(),
-                gateways: Default::default(),
-                gateway_namespaces: Vec::new(),
-                zones: Vec::new(),
-                recorded_zone: None,
-                name_servers: Vec::new(),
-                coverage: Coverage::HubIngress { namespace: "hub".into() },
-                sameness: Default::default(),
-            },
-            Metrics::new().unwrap(),
-        );
+        let coverage = Coverage::HubIngress { namespace: "hub".into() };
+        let scope = Scope::new("fleetgate", "apps.test".parse().unwrap(), coverage);
+        let metrics = Metrics::new().unwrap();
         let zone = ServedZone::new(scope.zone.clone(), 10, Choice::Builtin, false);
         let index = Arc::new(Index::new(scope.clone(), zone.into(), Duration::ZERO, metrics.plan_duration));
         let records = (0..10_000).map(|number| {
@@ -298,9 +286,8 @@ mod tests {
             Row::new(&record.metadata.clone(), Some(Arc::new(record)))
         });
         index.apply::<DNSRecord>(Change::Listed(records.collect()));
-        let text = String::new;
         let profile = Profile {
-            version: text(),
+            version: String::new(),
             scope,
             cluster_namespaces: Vec::new(),
             cluster_selector: None,
