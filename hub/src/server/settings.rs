@@ -64,33 +64,33 @@ pub(crate) struct Settings {
     pub(super) removal_limit: usize,
     /// What this replica does besides answering DNS.
     #[arg(long, env = "FLEETGATE_ROLE", default_value = "all", ignore_case = true)]
-    pub(crate) role: Role,
+    pub(super) role: Role,
     /// Where the webhook and the agents' endpoint listen, with TLS.
     #[arg(long, env = "FLEETGATE_WEBHOOK_ADDR", default_value = "0.0.0.0:8082", value_name = "IP:PORT")]
-    pub(crate) webhook_addr: SocketAddr,
+    pub(super) webhook_addr: SocketAddr,
     /// The webhook without TLS, behind an Ingress that terminates it. Agents get 404 there.
     #[arg(long, env = "FLEETGATE_WEBHOOK_PLAIN_ADDR", value_name = "IP:PORT")]
-    pub(crate) webhook_plain_addr: Option<SocketAddr>,
+    pub(super) webhook_plain_addr: Option<SocketAddr>,
     /// The base URL that API servers call [default: from the Ingress annotated mctc-component=webhook]
     #[arg(long, env = "FLEETGATE_WEBHOOK_URL", value_parser = https_url, value_name = "URL")]
-    pub(crate) webhook_url: Option<String>,
+    pub(super) webhook_url: Option<String>,
     /// A PEM file, or "system", when something else terminates TLS [default: the hub's CA]
     #[arg(long, env = "FLEETGATE_WEBHOOK_CA", value_name = "FILE")]
-    pub(crate) webhook_ca: Option<PathBuf>,
+    pub(super) webhook_ca: Option<PathBuf>,
     /// Names or IPs at which agents call --webhook-addr, for its certificate [default: the addresses of the Service <instance>-agents]
     #[arg(long, env = "FLEETGATE_AGENT_HOSTS", value_delimiter = ',', value_parser = host, value_name = "HOSTS")]
     agent_hosts: Vec<Option<String>>,
     /// What happens to writes of routes while no replica answers.
     #[arg(long, env = "FLEETGATE_FAILURE_POLICY", default_value = "protect", ignore_case = true)]
-    pub(crate) failure_policy: FailurePolicy,
+    pub(super) failure_policy: FailurePolicy,
     /// Where /healthz, /readyz, /metrics and the status page listen.
     #[arg(long, env = "FLEETGATE_HTTP_ADDR", default_value = "0.0.0.0:8080", value_name = "IP:PORT")]
-    pub(crate) http_addr: SocketAddr,
+    pub(super) http_addr: SocketAddr,
     /// Who may read the status page besides localhost: the addresses of a proxy with a login.
     #[arg(long, env = "FLEETGATE_PAGE_CLIENTS", value_delimiter = ',', value_parser = cidr, value_name = "CIDR,...")]
     page_clients: Vec<Option<Cidr>>,
     #[command(flatten)]
-    pub(crate) dns: ServerFlags,
+    pub(super) dns: ServerFlags,
     /// The zone's NS records. A name inside the zone without an IP gets the addresses of the Service <instance>-dns [default: ns.<zone>]
     #[arg(long, env = "FLEETGATE_DNS_NAMESERVERS", value_delimiter = ',', value_name = "NAME[=IP]")]
     dns_nameservers: Vec<NsFlag>,
@@ -98,27 +98,27 @@ pub(crate) struct Settings {
     #[arg(long, env = "FLEETGATE_DNS_TTL", default_value = "10s", value_parser = ttl, value_name = "DURATION")]
     dns_ttl: u32,
     #[command(flatten)]
-    pub(crate) provider: provider::Flags,
+    pub(super) provider: provider::Flags,
     #[command(flatten)]
-    pub(crate) eks: eks::Limits,
+    pub(super) eks: eks::Limits,
     /// The name server that looks up load-balancer names, and the name servers of custom hosts [default: the system's]
     #[arg(long, env = "FLEETGATE_RESOLVER", value_name = "IP:PORT")]
-    pub(crate) resolver: Option<SocketAddr>,
+    pub(super) resolver: Option<SocketAddr>,
     #[command(flatten)]
-    pub(crate) issuer: IssuerSettings,
+    pub(super) issuer: IssuerSettings,
     /// How long an unused host keeps its name and certificate on the hub.
     #[arg(long, env = "FLEETGATE_RETENTION", default_value = "10m", value_parser = duration, value_name = "DURATION")]
-    pub(crate) retention: Duration,
+    pub(super) retention: Duration,
     /// How long a stopping replica still accepts calls, until every load balancer has stopped sending them. The pod's grace period must be 10 s longer.
     #[arg(long, env = "FLEETGATE_SHUTDOWN_DELAY", default_value = "5s", value_parser = duration, value_name = "DURATION")]
-    pub(crate) shutdown_delay: Duration,
+    pub(super) shutdown_delay: Duration,
     /// How the log is written: text or json. FLEETGATE_LOG=debug logs more.
     #[arg(long, env = "FLEETGATE_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
-    pub(crate) log_format: LogFormat,
+    pub(super) log_format: LogFormat,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(crate) enum Role {
+pub(super) enum Role {
     /// Both of the others.
     All,
     /// Serves admission. Holds no cluster's credentials, no host's key and no CA.
@@ -128,7 +128,7 @@ pub(crate) enum Role {
 }
 
 impl Settings {
-    pub(crate) fn scope(&self, instance: &str) -> Scope {
+    pub(super) fn scope(&self, instance: &str) -> Scope {
         let name_servers = self.name_servers().into_iter().map(|server| server.name).collect();
         Scope {
             name_servers,
@@ -137,7 +137,7 @@ impl Settings {
         }
     }
 
-    pub(crate) fn profile(&self, hub_cluster: &HubCluster) -> anyhow::Result<Profile> {
+    pub(super) fn profile(&self, hub_cluster: &HubCluster) -> anyhow::Result<Profile> {
         Ok(Profile {
             version: env!("CARGO_PKG_VERSION").into(),
             scope: self.scope(&hub_cluster.instance),
@@ -154,21 +154,21 @@ impl Settings {
         })
     }
 
-    pub(crate) fn agent_hosts(&self) -> BTreeSet<String> {
+    pub(super) fn agent_hosts(&self) -> BTreeSet<String> {
         self.agent_hosts.iter().flatten().cloned().collect()
     }
 
-    pub(crate) fn page_clients(&self) -> Arc<[Cidr]> {
+    pub(super) fn page_clients(&self) -> Arc<[Cidr]> {
         self.page_clients.iter().flatten().copied().collect()
     }
 
-    pub(crate) fn managed_zone(&self) -> ServedZone {
+    pub(super) fn managed_zone(&self) -> ServedZone {
         let has_provider = self.provider.dns_provider != DnsProvider::Builtin;
         let zone = ServedZone::new(self.zone.clone(), self.dns_ttl, self.issuer.choice.clone(), has_provider);
         ServedZone { provider: self.provider.spec(), ..zone }
     }
 
-    pub(crate) fn name_servers(&self) -> Vec<NsFlag> {
+    pub(super) fn name_servers(&self) -> Vec<NsFlag> {
         if !self.dns_nameservers.is_empty() {
             return self.dns_nameservers.clone();
         }
@@ -176,7 +176,7 @@ impl Settings {
     }
 
     /// The IP of `--dns-addr`, as the default name server's address if no Service gives it one.
-    pub(crate) fn listening_name_server(&self) -> Option<IpAddr> {
+    pub(super) fn listening_name_server(&self) -> Option<IpAddr> {
         Some(self.dns.dns_addr.ip())
             .filter(|address| !address.is_unspecified() && self.dns_nameservers.is_empty())
     }

@@ -32,7 +32,7 @@ use crate::{
 const PASSES: Doubling = Doubling { first: Duration::from_secs(1), longest: Duration::from_secs(300) };
 
 #[derive(Args, Clone)]
-pub(crate) struct ZoneChange {
+pub(super) struct ZoneChange {
     /// The hub's former zone, to confirm a change of --zone. Its records and keys are deleted.
     #[arg(long, env = "FLEETGATE_REPLACE_ZONE", value_name = "OLD")]
     replace_zone: Option<Zone>,

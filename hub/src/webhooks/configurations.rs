@@ -5,7 +5,6 @@ use std::sync::Arc;
 use fleetgate_shared::scheduling::Backoff;
 use k8s_openapi::api::core::v1::ConfigMap;
 use plan::delivery::WebhookConfig;
-
 use tokio::sync::watch;
 
 use crate::store::{

@@ -16,8 +16,7 @@ use fleetgate_shared::{
     },
     route_kind::RouteKind,
     scope::Scope,
-    text,
-    text::secret_text,
+    text::{self, secret_text},
     trust::HubCas,
 };
 use futures::{StreamExt, stream};

@@ -26,7 +26,7 @@ const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; c
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 const MAX_WAITING: usize = 16;
 
-pub(crate) struct Page {
+struct Page {
     index: Arc<Index>,
     profile: Arc<Profile>,
     leader: IntGauge,

@@ -31,13 +31,13 @@ pub struct Review<K> {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Request<K> {
-    pub uid: String,
+    pub(super) uid: String,
     #[serde(default)]
     pub kind: Kind,
-    pub namespace: Option<String>,
+    pub(super) namespace: Option<String>,
     pub object: Option<K>,
-    pub old_object: Option<K>,
-    pub dry_run: Option<bool>,
+    pub(super) old_object: Option<K>,
+    pub(super) dry_run: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -46,7 +46,7 @@ pub struct Kind {
 }
 
 impl Request<Box<RawValue>> {
-    pub fn parse<K: DeserializeOwned>(self) -> serde_json::Result<Request<K>> {
+    pub(super) fn parse<K: DeserializeOwned>(self) -> serde_json::Result<Request<K>> {
         let Self { uid, kind, namespace, object, old_object, dry_run } = self;
         let parse = |raw: Option<Box<RawValue>>| raw.map(|raw| serde_json::from_str(raw.get())).transpose();
         Ok(Request { uid, kind, namespace, object: parse(object)?, old_object: parse(old_object)?, dry_run })
@@ -60,11 +60,11 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub fn allow(warnings: Vec<String>) -> Self {
+    pub(super) fn allow(warnings: Vec<String>) -> Self {
         Self::Allow { patch: PatchText::default(), warnings }
     }
 
-    pub fn outcome(&self) -> &'static str {
+    pub(super) fn outcome(&self) -> &'static str {
         match self {
             Self::Allow { patch, .. } if patch.is_empty() => "unchanged",
             Self::Allow { .. } => "mutated",

@@ -1,10 +1,9 @@
 //! Completes TLS with a webhook's endpoint, trusting what an API server would.
 
-use fleetgate_shared::pem;
 use std::time::Duration;
 
 use anyhow::Context;
-use fleetgate_shared::api::Revision;
+use fleetgate_shared::{api::Revision, pem};
 use http::Uri;
 use hyper_util::client::{
     legacy::connect::{HttpConnector, proxy::Tunnel},

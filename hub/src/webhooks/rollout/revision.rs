@@ -3,8 +3,7 @@
 use fleetgate_shared::{
     api::{FleetWebhookSpec, Revision},
     digest,
-    host_naming::Host,
-    host_naming::Zone,
+    host_naming::{Host, Zone},
     ingress::Ingress,
     route_kind::RouteKind,
     text::secret_text,
