@@ -53,7 +53,7 @@ impl HubObjects {
         Ok(ZonesInForce::new(profile, &ledger.unwrap_or_default()))
     }
 
-    /// Empty if the kind is not installed, or the account's Role is older than it.
+    /// Empty if the kind is not installed, or the account may not list it.
     pub(super) async fn managed_zones(&self, profile: &Profile) -> anyhow::Result<Vec<ZoneSummary>> {
         let listed = match list(&self.hub_cluster.api::<ManagedZone>(), ListParams::default()).await {
             Err(error) if client::is_unavailable(&error) => return Ok(Vec::new()),

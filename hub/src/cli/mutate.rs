@@ -159,7 +159,7 @@ fn mutate(scope: &Scope, namespace: Option<&str>, object: &mut Value, place: &st
     let text = |value: &Value| printable(value.as_str().unwrap_or_default());
     let (version, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
     match route_type(object) {
-        // It is never changed.
+        // The webhook never changes a Service.
         Some(RouteType::Service) => {}
         Some(route_type) => {
             let subject = format!("{place}: {kind} {}", text(&object["metadata"]["name"]));
@@ -218,6 +218,7 @@ fn add_host<K: RouteKind>(
         warn(format!("{subject} names no namespace, so its host is right only in default; give --namespace"));
     }
     if route.meta().name.is_none() && mutation.claim.is_none() {
+        // Without a name, `subject` already ends in a space.
         warn(format!("{subject}has no name to derive a host from; the hub adds one after it is created"));
     }
     let patch = mutation.patch(&route);

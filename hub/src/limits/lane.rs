@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// One caller holds or queues for a lane's part in this many, or else for one piece of work.
+/// One caller may hold or queue for `1 / PARTS` of a lane. Work that needs more than that is let in one piece at a time.
 const PARTS: usize = 4;
 
 pub(super) struct Lane {

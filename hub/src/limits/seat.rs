@@ -1,5 +1,7 @@
-//! What a connection to a webhook listener is charged, and to whom: its source address until it shows a token, and then
-//! that token. Behind an Ingress, addresses say nothing and connections are pooled, so the last token counts.
+//! A seat is the memory of one connection to a webhook listener. It is charged to the source address until the caller
+//! shows a token, and then to that token.
+//!
+//! Behind an Ingress, addresses say nothing and connections are pooled, so the last token counts.
 
 use std::{
     net::{IpAddr, Ipv6Addr},
@@ -23,7 +25,8 @@ const READ_BUFFERS: usize = 128 << 10;
 /// What rustls keeps for a caller that does not read.
 const WRITE_BUFFER: usize = 64 << 10;
 
-/// Strangers have a room of their own, so no number of them closes a connection that has shown a token.
+/// Strangers, which have shown no token yet, have a room of their own. So no number of them closes a connection that
+/// has shown one.
 pub(crate) struct Seats {
     strangers: Arc<Room>,
     proven: Arc<Room>,

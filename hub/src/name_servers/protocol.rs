@@ -161,7 +161,7 @@ impl Origin {
         }
     }
 
-    /// Whether the offer is that of a hub which has since been restored.
+    /// Whether the hub has been restored from a backup since this copy was made.
     pub(super) fn precedes(&self, offer: &Offer) -> bool {
         offer.epoch.as_ref().is_some_and(|offered| offered.is_after(self.epoch.as_ref()))
     }

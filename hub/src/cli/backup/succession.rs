@@ -38,8 +38,8 @@ pub fn prepare(backup: &mut Backup, namespace: &str, now: Timestamp) {
     }
 }
 
-/// `--cluster-namespaces` is stored in the profile and in the ledger of removals. Left as it is, it would make the new
-/// namespace look like a slip.
+/// `--cluster-namespaces` is stored in the profile and in the ledger of removals. If it kept the former namespace, the
+/// hub would take the new one for a narrower flag, and wait for `fleetgate confirm`.
 fn move_stored_flag(text: &mut String, former: &str, namespace: &str) {
     let Ok(mut stored) = serde_json::from_str::<Value>(text) else { return };
     for place in ["/clusterNamespaces", "/flags/clusterNamespaces"] {

@@ -211,7 +211,7 @@ async fn remove_added(client: &Client, objects: Vec<DynamicObject>) -> anyhow::R
         let (api, _) = api(client, &object)?;
         let found = api.get_metadata_opt(&object.name_any()).await.map_err(failed("look for the account"))?;
         if let Some(found) = found.filter(|found| found.annotations().contains_key(ADDED_AT)) {
-            // Not the version, which changes as controllers react to the deletions before this one.
+            // Match the UID only. The resourceVersion changes as controllers react to the earlier deletions.
             client::delete_unchanged(
                 &api,
                 &kube::api::ObjectMeta { resource_version: None, ..found.metadata },

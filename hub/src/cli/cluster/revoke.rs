@@ -89,7 +89,7 @@ impl<'a> Revocation<'a> {
         // The duplicates come first, because one would take over as soon as the cluster's own registration is revoked.
         let own = clusters.iter().find(|cluster| cluster.name_any() == name);
         registrations.extend(own);
-        // It may have left already, perhaps because deleting its Secret was the first thing that came to mind.
+        // The WorkloadCluster may be gone already, such as when the operator deleted its Secret first.
         if own.is_none() {
             self.mark_keys().await?;
         }

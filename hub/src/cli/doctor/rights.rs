@@ -77,7 +77,7 @@ pub(super) async fn of_hub(hub: &Hub, profile: Option<&Profile>) -> anyhow::Resu
 /// The rights in `manifests/workload/rbac.yaml` that an account lacks.
 pub(super) struct Lacking {
     pub(super) required: Vec<String>,
-    /// These are apart, since many clusters have no such API.
+    /// Not required, since many clusters have no MutatingAdmissionPolicy.
     pub(super) for_admission_policy: Vec<String>,
 }
 

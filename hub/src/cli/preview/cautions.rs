@@ -58,6 +58,7 @@ pub(super) fn of(
 /// A class, a host and, for the rules without a host, their namespace.
 type Site<'a> = (Option<&'a str>, &'a str, Option<&'a str>);
 
+/// One Ingress, as a part of a site that may be spread over several.
 struct Part<'a> {
     ingress: &'a Ingress,
     name: String,

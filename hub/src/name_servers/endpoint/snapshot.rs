@@ -28,6 +28,7 @@ struct Hashed {
     entry: HashedEntry,
 }
 
+/// An entry with its [`Entry::digests`].
 type HashedEntry = (Arc<Entry>, [String; 2]);
 
 pub(super) struct Snapshot {
@@ -99,6 +100,7 @@ impl Snapshot {
         let is_new_epoch = call.origin.as_ref().is_none_or(|origin| origin.precedes(&offer));
         parts.retain(|number, part| call.parts.get(number) != Some(&part.digest));
         let head = (is_new_epoch || call.head.as_ref() != Some(&head.digest)).then_some(head);
+        // The half of a digest before the dot covers what all replicas agree on.
         let agreed = |digest: &str| digest.split('.').next().map(str::to_owned);
         let mut differences = parts.iter().map(|(number, part)| (call.parts.get(number), &part.digest));
         let counts =

@@ -18,8 +18,9 @@ use crate::{
     store::followed::Followed,
 };
 
+/// A host in more clusters than this has its answer computed in batches, by [`Node::answer_debounced`].
 const FEW_CLUSTERS: usize = 32;
-/// As a multiple of the time that the answers took.
+/// The pause after a batch, as a multiple of the time that the batch took.
 const PAUSE_PER_ANSWER: u32 = 4;
 
 #[derive(Default)]
@@ -28,7 +29,7 @@ pub(super) struct State {
     pub(super) copy: Option<ZoneCopy>,
     pub(super) targets: Followed<Target, Probed>,
     pub(super) names: Followed<String, Lookup>,
-    /// The hosts in many clusters that have a finding which their answer lacks.
+    /// The hosts that wait for the next batch.
     debounced: BTreeSet<Host>,
 }
 
@@ -109,8 +110,8 @@ impl Node {
         }
     }
 
-    /// An answer reads all of its host's clusters, and each of those has findings of its own. So the findings of a host
-    /// in many clusters share an answer. It never ends.
+    /// Computes the answers of hosts in many clusters in batches. An answer reads all of the host's clusters, so one
+    /// for each cluster's probe result would take quadratic time. It never ends.
     pub(super) async fn answer_debounced(&self) {
         loop {
             self.has_debounced.notified().await;
@@ -158,7 +159,7 @@ impl Node {
         }
     }
 
-    /// The hosts come before the zones' own records, which are the sign that the name server may answer.
+    /// Computes the hosts first, because the name server starts to answer as soon as it has the zones' own records.
     fn adopt(&self, state: &mut State, copy: ZoneCopy, touched: BTreeSet<Host>) -> anyhow::Result<()> {
         let apexes = copy.apexes()?;
         state.copy = Some(copy);

@@ -95,7 +95,7 @@ impl ZoneCopy {
         for (cluster, candidate) in hubs.iter_mut().flat_map(|hubs| &mut hubs.clusters) {
             candidate.clients = self.head.content.clients.get(cluster).cloned();
         }
-        // The name that an entry is filed under counts. Under another, it would be inherited as a new host.
+        // Use the entry's key, not the host inside it. If the two differed, a restore would inherit a new host.
         Some(Candidates { host: host.clone(), ..self.inheritance.apply(host, hubs.as_ref())? })
     }
 
@@ -113,7 +113,7 @@ impl ZoneCopy {
     }
 }
 
-/// Keeps what the former head had where the hub does not know yet, as a replica that has just started does not.
+/// Fills in the CAs and name servers' addresses from the former head. A replica that has just started lacks them.
 fn completed(mut head: Digested<Head>, former: Option<&Head>) -> Digested<Head> {
     let Some(former) = former else { return head };
     head.content.cas = head.content.cas.or_else(|| former.cas.clone());

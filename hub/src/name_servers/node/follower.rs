@@ -49,6 +49,7 @@ impl Follower {
 
     pub(crate) async fn run(self, node: Arc<Node>) {
         let (mut backoff, mut debouncer) = (Backoff::default(), Debouncer::default());
+        // It starts as a failure, so that the first success is logged.
         let (mut client, mut last_failure) = (None, Some(String::new()));
         loop {
             debouncer.pass(BETWEEN_CALLS).await;

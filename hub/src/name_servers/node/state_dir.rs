@@ -75,7 +75,7 @@ impl StateDir {
                 )
             })?),
         };
-        // With a copy it is better to answer than to refuse. A failing write is then reported to the hub.
+        // Refuse a directory that is not writable, unless it has a copy to answer from. Then the hub is told instead.
         if stored.is_none() {
             tempfile::tempfile_in(directory).with_context(flag)?;
         }

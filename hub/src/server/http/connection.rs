@@ -46,6 +46,7 @@ pub(super) struct Caller {
     pub(super) standing: Standing,
 }
 
+/// How a connection shows that it is worth keeping when the listener is full.
 pub(super) enum Standing {
     /// On a listener that takes tokens. The handler that checks one proves the seat.
     Seat(Seat),
@@ -53,6 +54,7 @@ pub(super) enum Standing {
     Proof(Proof),
 }
 
+/// Serves the connections of one listener.
 pub(super) struct Attendant {
     pub(super) router: Router,
     pub(super) tls: Option<Arc<ServerConfig>>,
@@ -116,7 +118,8 @@ impl Attendant {
                     Standing::Proof(proof) if response.status().is_success() => proof.give(),
                     Standing::Proof(_) => {}
                     Standing::Seat(seat) => {
-                        // A handshake for each report halves what an agent holds.
+                        // When memory is short, close an agent's second connection, which it uses for reports,
+                        // and any whose buffers have grown. That costs a handshake for each report.
                         is_last |= (is_report || (is_agents && seat.has_grown())) && seat.is_crowded();
                         seat.note_answer();
                         charge(&mut response, seat).await?;

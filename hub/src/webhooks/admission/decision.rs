@@ -102,7 +102,8 @@ impl Admission {
         let mut mutation = if route.is_terminating() {
             Mutation::unchanged(route, Vec::new())
         } else if old.is_some_and(|old| old.is_serving(scope)) && !route.is_serving(scope) {
-            // A replacement comes without the status and annotations by which a cloud's route keeps its host.
+            // A route behind a cloud's load balancer keeps its host because of its status and annotations. `kubectl
+            // replace` sends neither, so treat its class as an ordinary one.
             route
                 .mutate(&Scope { cloud_classes: BTreeSet::new(), ..scope.clone() })
                 .map_err(|refusal| refusal.to_string())?

@@ -107,7 +107,7 @@ async fn answer(
     if !admission.identity.accepts(cluster, token) {
         return Err(Rejection::Token);
     }
-    // Apart from the cluster's agent, since a failed call shows this token to any user.
+    // Charged separately from the cluster's agent, since a failed call shows this token to any user of the cluster.
     seat.prove(&format!("webhook/{cluster}"));
     if ![INGRESS_PATH, DELETION_PATH, OTHERS_PATH].contains(&path.as_str()) {
         return Err(Rejection::Path);

@@ -53,7 +53,7 @@ impl Draft {
         // Keep the existing labels, so that renewing a token does not drop one that a policy selects by.
         let mut labels: BTreeMap<String, String> = former.map(|it| it.labels().clone()).unwrap_or_default();
         labels.extend(add.labels.iter().cloned().chain([(OWN_LABEL.into(), "true".into())]));
-        // The way to another cluster says nothing about this one.
+        // With --replace, the former Secret's server and proxy are those of another cluster.
         let (former, admin) = (former.filter(|_| !replaces), &workload.config);
         let server = add.server.as_ref().or(former.and_then(|former| former.annotations().get(SERVER)));
         let proxy = match (&add.proxy_url, former) {
