@@ -7,4 +7,5 @@ pub(crate) mod issuer;
 pub(crate) mod pki;
 pub(crate) mod readiness;
 pub(crate) mod revocation;
+mod secrets;
 pub(crate) mod tls;

@@ -3,14 +3,13 @@
 
 use std::{collections::BTreeSet, future::pending};
 
-use fleetgate_shared::{kubernetes::client, ownership::HubId, scheduling::Backoff, text::secret_text};
+use fleetgate_shared::{ownership::HubId, scheduling::Backoff, text::secret_text};
 use futures::StreamExt;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use kube::ResourceExt;
 use tokio::sync::watch;
 
 use crate::{
-    certificates::authority::Current,
+    certificates::{authority::Current, secrets},
     store::{
         hub_cluster::{HubCluster, report_failure},
         service::{self, Addresses},
@@ -65,8 +64,5 @@ pub(crate) async fn keep_trust(hub_cluster: HubCluster, hub: HubId, mut authorit
 
 async fn store(hub_cluster: &HubCluster, mut secret: Secret, bundle: String) -> kube::Result<Secret> {
     secret.data = Some([(TRUST_KEY.to_owned(), ByteString(bundle.into()))].into());
-    match secret.resource_version() {
-        Some(_) => hub_cluster.api().replace(&secret.name_any(), &client::post(), &secret).await,
-        None => hub_cluster.api().create(&client::post(), &secret).await,
-    }
+    secrets::put(hub_cluster, &secret).await
 }

@@ -21,7 +21,7 @@ use tokio::sync::watch;
 
 use super::{Authority, Current};
 use crate::{
-    certificates::clock,
+    certificates::{clock, secrets},
     metrics::Metrics,
     store::{hub_cluster::HubCluster, service::Addresses, webhook_config::Endpoint, x509},
 };
@@ -131,14 +131,11 @@ async fn renew(
     names.extend(Vec::from_iter(former.take(FORMER_NAMES)));
     let issued = authority.signer.issue(names, DEFAULT_LIFE, now)?;
 
-    let (api, name) = (hub_cluster.api::<Secret>(), hub_cluster.name(SECRET));
-    let written = match stored {
-        Some(stored) => {
-            let secret = Secret { type_: stored.type_.clone(), ..issued.to_secret(stored.metadata.clone()) };
-            api.replace(&name, &client::post(), &secret).await
-        }
-        None => api.create(&client::post(), &issued.to_secret(hub.metadata(&name))).await,
+    let secret = match stored {
+        Some(stored) => Secret { type_: stored.type_.clone(), ..issued.to_secret(stored.metadata.clone()) },
+        None => issued.to_secret(hub.metadata(&hub_cluster.name(SECRET))),
     };
+    let written = secrets::put(hub_cluster, &secret).await;
     let written = written.map_err(|error| anyhow::Error::msg(client::explain(&error)))?;
     tracing::info!(host, "serving certificate issued");
     Ok(Some(written))

@@ -1,7 +1,7 @@
 //! The hub's ACME account, kept in the Secret `<instance>-acme` with one entry for each directory.
 
 use anyhow::{Context, bail};
-use fleetgate_shared::{digest, kubernetes::client, ownership::HubId, text::secret_text};
+use fleetgate_shared::{digest, ownership::HubId, text::secret_text};
 use instant_acme::{Account, Error, NewAccount};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::ResourceExt;
@@ -12,7 +12,10 @@ use super::{
     problem::{is_lasting, kind},
     transport::Transport,
 };
-use crate::{certificates::issuer::IssuerSettings, store::hub_cluster::HubCluster};
+use crate::{
+    certificates::{issuer::IssuerSettings, secrets},
+    store::hub_cluster::HubCluster,
+};
 
 pub(super) const SECRET: &str = "acme";
 
@@ -83,18 +86,13 @@ impl Accounts {
             }
             created => created?,
         };
-        let exists = stored.is_some();
         let mut secret =
             stored.unwrap_or_else(|| Secret { metadata: hub.metadata(&name), ..Secret::default() });
         secret
             .data
             .get_or_insert_default()
             .insert(entry(&issuer), ByteString(serde_json::to_vec(&credentials)?));
-        if exists {
-            api.replace(&name, &client::post(), &secret).await?;
-        } else {
-            api.create(&client::post(), &secret).await?;
-        }
+        secrets::put(hub_cluster, &secret).await?;
         Ok(open.insert(account).clone())
     }
 

@@ -16,7 +16,10 @@ use super::{
     problem::{is_lasting, is_repeat, kind},
     turns, window,
 };
-use crate::{certificates::pki, store::x509};
+use crate::{
+    certificates::{pki, secrets},
+    store::x509,
+};
 
 pub(super) enum Step {
     Wait,
@@ -138,10 +141,8 @@ impl Acme {
                 "the Secret {name} on the hub is not fleetgate's; delete or rename it"
             );
             secret.metadata.resource_version = former.metadata.resource_version;
-            api.replace(&name, &client::post(), &secret).await?;
-        } else {
-            api.create(&client::post(), &secret).await?;
         }
+        secrets::put(hub_cluster, &secret).await?;
         let mut params = CertificateParams::new(state.names.clone())?;
         params.distinguished_name = DistinguishedName::new();
         match order.finalize_csr(params.serialize_request(&key)?.der()).await {
@@ -225,7 +226,7 @@ fn refused(state: &mut AcmeOrder, cause: &str) -> Step {
     if std::mem::replace(&mut state.refused, state.names.clone()).is_empty() {
         state.failures = 0;
     }
-    let cause = fleetgate_shared::kubernetes::client::shortened(cause);
+    let cause = client::shortened(cause);
     Step::Refused(format!(
         "the ACME server refused the order: {cause}. Check the zone's delegation and CAA records"
     ))
