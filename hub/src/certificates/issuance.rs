@@ -73,6 +73,15 @@ pub(crate) struct Issuance {
     pub(crate) metrics: Metrics,
 }
 
+/// What the lanes share.
+#[derive(Default)]
+struct Shared {
+    /// The hosts that some lane is working on, since a host can change lanes meanwhile.
+    busy: DashSet<Host>,
+    /// The hosts whose last certificate was replaced because it was not valid yet.
+    replaced_early: DashSet<Host>,
+}
+
 /// The result of one call to an issuer.
 #[derive(Default)]
 struct Step {
@@ -83,8 +92,8 @@ struct Step {
 
 impl Issuance {
     pub(crate) async fn run(self, zone: Arc<ServedZone>, authority: watch::Receiver<Current>) {
-        let (busy, replaced_early) = (DashSet::new(), DashSet::new());
-        let work = |lane| self.work(lane, authority.clone(), &busy, &replaced_early);
+        let shared = Shared::default();
+        let work = |lane| self.work(lane, authority.clone(), &shared);
         let has_left_cert_manager = |name: &str| {
             let zone =
                 self.index.host_named(name).map_or_else(|| zone.clone(), |host| self.index.host(&host).zone);
@@ -108,38 +117,26 @@ impl Issuance {
         });
     }
 
-    /// `busy` has the hosts that some lane is working on, since a host can change lanes meanwhile.
-    async fn work(
-        &self,
-        lane: Lane,
-        mut authority: watch::Receiver<Current>,
-        busy: &DashSet<Host>,
-        replaced_early: &DashSet<Host>,
-    ) {
+    async fn work(&self, lane: Lane, mut authority: watch::Receiver<Current>, shared: &Shared) {
         let queue = self.index.subscribe(Duration::ZERO);
+        let requeue_all = || self.index.hosts().into_iter().for_each(|host| queue.add(host));
         let reissue_under_new_ca = async {
             while authority.changed().await.is_ok() {
-                self.index.hosts().into_iter().for_each(|host| queue.add(host));
+                requeue_all();
             }
         };
         let look_again_by_new_clock = async {
             loop {
                 clock::stepped().await;
-                self.index.hosts().into_iter().for_each(|host| queue.add(host));
+                requeue_all();
             }
         };
-        let reconciling = each_host(&queue, |host| self.reconcile(host, lane, busy, replaced_early));
+        let reconciling = each_host(&queue, |host| self.reconcile(host, lane, shared));
         tokio::join!(reconciling, reissue_under_new_ca, look_again_by_new_clock);
     }
 
-    /// `replaced_early` has the hosts whose last certificate was replaced because it was not valid yet.
-    async fn reconcile(
-        &self,
-        host: Host,
-        lane: Lane,
-        busy: &DashSet<Host>,
-        replaced_early: &DashSet<Host>,
-    ) -> anyhow::Result<Outcome> {
+    async fn reconcile(&self, host: Host, lane: Lane, shared: &Shared) -> anyhow::Result<Outcome> {
+        let Shared { busy, replaced_early } = shared;
         let known = self.index.host(&host);
         // Issue only for an Ingress that a cluster has reported, so that webhook calls cannot use up the issuer's
         // quota.

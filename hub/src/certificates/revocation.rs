@@ -11,12 +11,15 @@ use fleetgate_shared::{
 use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use kube::{ResourceExt, api::Patch};
+use kube::{
+    ResourceExt,
+    api::{ObjectMeta, Patch},
+};
 use plan::{
     after,
     revocation::{Action, decide},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::issuer::Revoker;
@@ -86,10 +89,7 @@ impl Revocations {
             Action::Wait => Ok(()),
             Action::Forget => client::delete_unchanged(&api, &stored.seen).await,
             Action::SetDeadline(time) => {
-                let seen = stored.seen.clone();
-                let metadata = json!({"resourceVersion": seen.resource_version, "annotations": {REVOKE_BY_ANNOTATION: time}});
-                let patch = Patch::Merge(json!({"metadata": metadata}));
-                api.patch(&seen.name.unwrap_or_default(), &client::patch(), &patch).await.map(drop)
+                self.annotate(&stored.seen, json!({REVOKE_BY_ANNOTATION: time})).await
             }
             Action::TakeAway => match known.key {
                 Some(source) => self.writer.delete::<Secret>(&source.seen).await,
@@ -117,9 +117,7 @@ impl Revocations {
             .insert(key.into(), Failure { count, retry: retry.max(refusal.retry_after.unwrap_or(retry)) });
         tracing::warn!(%host, cause = refusal.cause, "cannot revoke a certificate");
         if secret.annotations().get(FAILURE_ANNOTATION) != Some(&refusal.cause) {
-            let metadata = json!({"resourceVersion": secret.resource_version(), "annotations": {FAILURE_ANNOTATION: refusal.cause}});
-            let patch = Patch::Merge(json!({"metadata": metadata}));
-            api.patch(&secret.name_any(), &client::patch(), &patch).await?;
+            self.annotate(&secret.metadata, json!({FAILURE_ANNOTATION: refusal.cause})).await?;
         }
         let message = format!(
             "A former certificate of {host} cannot be revoked: {}. The hub tries until it expires, or until you delete this Secret.",
@@ -132,5 +130,13 @@ impl Revocations {
             &message,
         )
         .await
+    }
+
+    /// Fails if the Secret has changed since it was `seen`.
+    async fn annotate(&self, seen: &ObjectMeta, annotations: Value) -> kube::Result<()> {
+        let (api, name) = (self.writer.hub_cluster.api::<Secret>(), seen.name.as_deref().unwrap_or_default());
+        let metadata = json!({"resourceVersion": seen.resource_version, "annotations": annotations});
+        let patch = Patch::Merge(json!({"metadata": metadata}));
+        api.patch(name, &client::patch(), &patch).await.map(drop)
     }
 }

@@ -180,8 +180,12 @@ impl Rotation {
     }
 }
 
+fn first_few(names: &[String]) -> String {
+    names.iter().take(20).map(String::as_str).collect::<Vec<_>>().join(", ")
+}
+
 fn still_serving(behind: &[String], deadline: Option<Timestamp>) -> String {
-    let named = behind.iter().take(20).map(String::as_str).collect::<Vec<_>>().join(", ");
+    let named = first_few(behind);
     let when = deadline.map_or_else(|| "now".into(), |deadline| format!("at {deadline}"));
     format!(
         "{} of the clusters may still serve certificates of the old CA: {named}. It is retired without them {when}, and \
@@ -191,7 +195,7 @@ fn still_serving(behind: &[String], deadline: Option<Timestamp>) -> String {
 }
 
 fn waiting_for(lagging: &[String], authority: &Authority) -> String {
-    let named = lagging.iter().take(20).map(String::as_str).collect::<Vec<_>>().join(", ");
+    let named = first_few(lagging);
     format!(
         "The new CA has not reached {} of the clusters and name servers: {named}. The switch goes on without them at {}, and their \
          calls to the hub then fail until their configuration is current.",

@@ -76,13 +76,11 @@ impl CertManager {
             _ => {}
         }
         let leaf = need.usable.filter(|key| key.issuer == self.name()).and_then(|key| key.leaf.as_ref());
-        let renewal = leaf
-            .filter(|leaf| need.names.iter().all(|name| leaf.names.contains(name)))
-            .map(|leaf| leaf.renewal());
-        Ok(match (self.trouble(&certificate).await, renewal) {
-            (Some(cause), _) => Progress::Failed { cause, retry: pending, is_fresh: false },
-            (None, Some(_)) => Progress::Until(after(need.now, WHILE_ISSUED)),
-            (None, None) => Progress::Until(pending),
+        let is_issued = leaf.is_some_and(|leaf| need.names.iter().all(|name| leaf.names.contains(name)));
+        Ok(match self.trouble(&certificate).await {
+            Some(cause) => Progress::Failed { cause, retry: pending, is_fresh: false },
+            None if is_issued => Progress::Until(after(need.now, WHILE_ISSUED)),
+            None => Progress::Until(pending),
         })
     }
 

@@ -1,14 +1,14 @@
 //! Revokes a certificate with the account that ordered it, whatever `--issuer` is by now.
 
 use anyhow::Context;
-use fleetgate_shared::kubernetes::client;
-use fleetgate_shared::pem;
+use fleetgate_shared::{kubernetes::client, pem};
 use instant_acme::{Error, RevocationReason, RevocationRequest};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 
 use super::{
     account,
+    problem::kind,
     transport::{Transport, noting_retry_after},
 };
 use crate::{
@@ -18,8 +18,6 @@ use crate::{
         writer::Gate,
     },
 };
-
-const ALREADY_REVOKED: &str = "urn:ietf:params:acme:error:alreadyRevoked";
 
 pub(crate) struct Revoker(Transport);
 
@@ -59,7 +57,7 @@ impl Revoker {
         let request =
             RevocationRequest { certificate: &certificate, reason: Some(RevocationReason::Superseded) };
         match account.revoke(&request).await {
-            Err(Error::Api(problem)) if problem.r#type.as_deref() == Some(ALREADY_REVOKED) => Ok(()),
+            Err(Error::Api(problem)) if kind(&problem) == Some("alreadyRevoked") => Ok(()),
             outcome => Ok(outcome?),
         }
     }
