@@ -25,6 +25,11 @@ impl Change {
         self.before.iter().filter(|(key, set)| self.after.get(key) != Some(set))
     }
 
+    /// The removed sets that no other set replaces.
+    pub(super) fn deleted(&self) -> impl Iterator<Item = (&Key, &Set)> {
+        self.before.iter().filter(|(key, _)| !self.after.contains_key(key))
+    }
+
     pub(super) fn added(&self) -> impl Iterator<Item = (&Key, &Set)> {
         self.after.iter().filter(|(key, set)| self.before.get(key) != Some(set))
     }

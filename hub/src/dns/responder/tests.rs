@@ -153,8 +153,8 @@ pub(super) fn ask_signed(server: &Responder, mut request: Message, transport: Tr
     verified.collect()
 }
 
-fn serial(server: &Responder) -> u32 {
-    let response = ask(server, &query("apps.test", RecordType::SOA), TCP);
+pub(super) fn serial(server: &Responder, zone: &str) -> u32 {
+    let response = ask(server, &query(zone, RecordType::SOA), TCP);
     let RData::SOA(soa) = &response.answers[0].data else { panic!("{response}") };
     soa.serial
 }
@@ -251,7 +251,7 @@ async fn a_transfer_needs_the_key_the_time_the_zone_and_tcp() {
 #[tokio::test]
 async fn ixfr_gets_the_whole_zone_only_over_tcp_and_when_the_secondary_is_behind() {
     let server = server(&Plans::of(1), 0);
-    let now = serial(&server);
+    let now = serial(&server, "apps.test");
     for (held, transport, records) in
         [(now - 1, TCP, 5), (now, TCP, 1), (now + 1, TCP, 1), (now - 1, OUTSIDE, 1)]
     {
@@ -263,7 +263,7 @@ async fn ixfr_gets_the_whole_zone_only_over_tcp_and_when_the_secondary_is_behind
 
 #[tokio::test(start_paused = true)]
 async fn the_serial_grows_with_each_change_of_a_record_and_a_partial_zone_is_never_sent() {
-    assert!(unix_time() <= serial(&server(&Plans::of(0), 7)).into());
+    assert!(unix_time() <= serial(&server(&Plans::of(0), 7), "apps.test").into());
     // A stored serial may be ahead of the clock.
     let (plans, stored) = (Arc::new(Plans::default()), unix_time() as u32 + 10_000);
     let server = server(&plans, stored);
@@ -276,14 +276,17 @@ async fn the_serial_grows_with_each_change_of_a_record_and_a_partial_zone_is_nev
     assert_eq!(transfer().metadata.response_code, ResponseCode::ServFail);
     plans.is_synced.store(true, Ordering::Relaxed);
     sleep(MOMENT).await;
-    assert_eq!((serial(&server), transfer().answers.len()), (stored + 1, 5));
+    assert_eq!((serial(&server, "apps.test"), transfer().answers.len()), (stored + 1, 5));
 
     plans.publish("shop", 1, 50);
     sleep(MOMENT).await;
-    assert_eq!(serial(&server), stored + 1, "a weight is in no record");
+    assert_eq!(serial(&server, "apps.test"), stored + 1, "a weight is in no record");
     (2..9).for_each(|last_byte| plans.publish("shop", last_byte, 50));
     sleep(MOMENT).await;
-    assert_eq!((serial(&server), transfer().answers[3].data.to_string()), (stored + 2, "127.0.0.8".into()));
+    assert_eq!(
+        (serial(&server, "apps.test"), transfer().answers[3].data.to_string()),
+        (stored + 2, "127.0.0.8".into())
+    );
 
     for (pause, renewals) in [(15, 1), (200, 1), (110, 2)] {
         sleep(Duration::from_secs(pause)).await;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use hickory_proto::{
     op::ResponseCode::{NXDomain, NoError, NotAuth, Refused, ServFail},
     rr::{
-        RData, Record,
+        Record,
         RecordType::{A, AAAA, ANY, AXFR, NS, SOA, TXT},
     },
 };
@@ -16,7 +16,7 @@ use plan::{
 use tokio::{sync::watch, time::sleep};
 
 use super::{
-    tests::{MOMENT, Plans, TCP, apexes, ask, ask_signed, query, server_of},
+    tests::{MOMENT, Plans, TCP, apexes, ask, ask_signed, query, serial, server_of},
     *,
 };
 use crate::dns::apexes::Apexes;
@@ -46,12 +46,6 @@ fn shown<'a>(records: impl IntoIterator<Item = &'a Record>) -> Vec<String> {
 
 fn code(server: &Responder, name: &str, kind: RecordType) -> ResponseCode {
     ask(server, &query(name, kind), TCP).metadata.response_code
-}
-
-fn serial(server: &Responder, zone: &str) -> u32 {
-    let response = ask(server, &query(zone, SOA), TCP);
-    let RData::SOA(soa) = &response.answers[0].data else { panic!("{response}") };
-    soa.serial
 }
 
 #[tokio::test]

@@ -56,8 +56,9 @@ impl Notifier {
             sent = current.keys().cloned().zip(outcomes).collect();
             let retry = sent.values().filter_map(|sent| sent.retry).min();
             tokio::select! {
-                () = changed(&mut versions) => {}
+                Ok(()) = versions.changed() => {}
                 () = sleep_until(retry.unwrap_or_else(Instant::now)), if retry.is_some() => {}
+                else => pending().await,
             }
         }
     }
@@ -111,11 +112,5 @@ impl Notifier {
             "it answers {code}; check that it has the zone and the key, and allows NOTIFY with that key"
         );
         Ok(())
-    }
-}
-
-async fn changed<T>(receiver: &mut watch::Receiver<T>) {
-    if receiver.changed().await.is_err() {
-        pending().await
     }
 }

@@ -6,7 +6,6 @@ use hickory_proto::{
     op::{Message, OpCode, ResponseCode},
     rr::{TSigVerifier, TSigner, rdata::tsig::TsigError},
 };
-use jiff::Timestamp;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -14,7 +13,10 @@ use tokio::{
 };
 
 use crate::{
-    dns::provider::{Failure, Fault, NOT_LEADING},
+    dns::{
+        provider::{Failure, Fault, NOT_LEADING},
+        tsig::unix_time,
+    },
     store::writer::Gate,
 };
 
@@ -35,8 +37,7 @@ pub(super) struct Exchange<'a> {
 impl Server {
     pub(super) async fn send(&self, mut request: Message) -> Result<Exchange<'_>, Failure> {
         let unfit = || Fault::Rejected.because("The records do not fit in one DNS message");
-        let now = Timestamp::now().as_second().unsigned_abs();
-        let verifier = request.finalize(&self.key, now).ok().flatten().ok_or_else(unfit)?;
+        let verifier = request.finalize(&self.key, unix_time()).ok().flatten().ok_or_else(unfit)?;
         let bytes = request.to_vec().map_err(|_| unfit())?;
         // hickory drops the records that do not fit, and sets the truncation flag.
         let truncated = bytes.get(2).is_some_and(|flags| flags & 0b10 != 0);

@@ -1,8 +1,6 @@
 //! What the hub knows of the hosted zone, and a listing that is under way. A failover changes many hosts at once, and
 //! is written from this knowledge: reading each of them, or the whole zone, would take too long.
 
-use std::collections::BTreeSet;
-
 use aws_sdk_route53::types::RrType;
 use fleetgate_shared::{host_naming::Host, ownership::HubId};
 
@@ -55,8 +53,9 @@ impl Mirror {
     }
 
     pub(super) fn forget<'a>(&mut self, hosts: impl Iterator<Item = &'a Host>) {
-        let hosts: BTreeSet<&Host> = hosts.collect();
-        self.known.retain(|host, _| !hosts.contains(host));
+        for host in hosts {
+            self.known.remove(host);
+        }
     }
 
     /// The whole zone, once the listing is complete.

@@ -37,7 +37,7 @@ use super::{
     epoch,
     records::{Contents, Key, Records, Weights, ancestors},
 };
-use crate::store::writer::Gate;
+use crate::store::{ancestors::suffixes, writer::Gate};
 
 /// So many hosts are read one by one. For more, the mirror or a listing of the zone is quicker.
 const FEW_HOSTS: usize = 3;
@@ -115,7 +115,7 @@ impl Route53 {
             return Ok(id.clone());
         }
         let zone = self.zone.clone();
-        for name in std::iter::successors(Some(zone.as_str()), |name| Some(name.split_once('.')?.1)) {
+        for name in suffixes(zone.as_str()) {
             // `dns_name` is where the list starts, not a filter, so other zones may follow.
             let request = self.api.client.list_hosted_zones_by_name().dns_name(name).max_items(2);
             let listed = self.call(request.send()).await.map_err(Failure::of_every_host)?;

@@ -68,8 +68,8 @@ pub(super) fn read(listed: &ResourceRecordSet) -> Set {
 /// Deletions come first, since records of two routing policies cannot stand together. An alias is deleted before its
 /// target, and written after it.
 fn steps(change: &Change) -> impl Iterator<Item = (ChangeAction, (&Key, &Set))> {
-    let gone = change.removed().filter(|(key, _)| !change.after.contains_key(key));
-    let deletions = Vec::from_iter(gone).into_iter().rev().map(|entry| (ChangeAction::Delete, entry));
+    let deletions =
+        Vec::from_iter(change.deleted()).into_iter().rev().map(|entry| (ChangeAction::Delete, entry));
     deletions.chain(change.added().map(|entry| (ChangeAction::Upsert, entry)))
 }
 

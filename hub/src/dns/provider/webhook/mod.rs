@@ -123,8 +123,7 @@ impl Webhook {
         let mut changes = Changes::default();
         for step in steps {
             let of = |listed: &Listed, key: &Key| listed.get(&step.host)?.get(key).cloned();
-            let gone = step.removed().filter(|(key, _)| !step.after.contains_key(key));
-            changes.delete.extend(gone.filter_map(|(key, _)| of(&self.listed, key)));
+            changes.delete.extend(step.deleted().filter_map(|(key, _)| of(&self.listed, key)));
             for (key, set) in step.added() {
                 let new = of(&self.adjusted, key)
                     .unwrap_or_else(|| Endpoint::new(key.node.name(&step.host), key, set));
@@ -148,10 +147,7 @@ impl Webhook {
     /// Checks a step that the provider called a success. A service may raise a TTL, or keep only one value of a TXT.
     fn verify(&mut self, step: &Change) -> Result<(), Failure> {
         let (host, found) = (&step.host, self.found(&step.host));
-        let mut missed = step
-            .removed()
-            .map(|(key, _)| key)
-            .find(|key| !step.after.contains_key(key) && found.contains_key(key));
+        let mut missed = step.deleted().map(|(key, _)| key).find(|key| found.contains_key(key));
         for (key, set) in step.added() {
             let is_near = |stored: &&Set| {
                 stored.values == set.values
