@@ -1,10 +1,9 @@
 //! Makes and reads certificates.
 
-use fleetgate_shared::https;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use fleetgate_shared::{pem, protocol::KeyPair, trust::fingerprints};
+use fleetgate_shared::{https, pem, protocol::KeyPair, trust::fingerprints};
 use jiff::Timestamp;
 use plan::{
     after,

@@ -1,8 +1,8 @@
 //! TLS clients for health probes and endpoint checks, which send nothing secret.
 
-use fleetgate_shared::https;
 use std::sync::Arc;
 
+use fleetgate_shared::https;
 use rustls::{
     ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::{

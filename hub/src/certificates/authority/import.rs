@@ -1,10 +1,9 @@
 //! Reads the CA that an operator brings, and refuses one whose certificates no client would accept.
 
-use fleetgate_shared::https;
 use std::{io::ErrorKind, path::Path, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
-use fleetgate_shared::{pem, protocol::KeyPair, text};
+use fleetgate_shared::{https, pem, protocol::KeyPair, text};
 use jiff::Timestamp;
 use plan::certificate::CLOCK_SKEW;
 use rustls::{

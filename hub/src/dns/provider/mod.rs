@@ -29,7 +29,7 @@ mod zones;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleetgate_shared::{host_naming::Host, kubernetes::client::NOT_LEADING};
+use fleetgate_shared::host_naming::Host;
 use plan::answer::health::Target;
 
 use self::{

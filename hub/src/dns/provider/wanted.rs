@@ -5,8 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use fleetgate_shared::{digest, host_naming::Host, ownership::HubId};
 use plan::{
     Plan,
-    answer::health::Target,
-    answer::{locations::Location, nearest::Published},
+    answer::{health::Target, locations::Location, nearest::Published},
 };
 
 use super::{

@@ -3,10 +3,9 @@
 
 pub(crate) mod agents;
 
-use fleetgate_shared::https;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use fleetgate_shared::{kubernetes::client, ownership::HubId, protocol::KeyPair};
+use fleetgate_shared::{https, kubernetes::client, ownership::HubId, pem, protocol::KeyPair};
 use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -52,8 +51,7 @@ impl ServingCertificate {
         let mut secrets = hub_cluster.secret(&hub_cluster.name(SECRET));
         while let Some(secret) = secrets.next().await {
             let pair = secret.as_ref().map(KeyPair::from_secret);
-            match pair.as_ref().map(|pair| fleetgate_shared::pem::certified_key(&pair.certificate, &pair.key))
-            {
+            match pair.as_ref().map(|pair| pem::certified_key(&pair.certificate, &pair.key)) {
                 Some(Some(key)) => {
                     *self.0.write() = Some(Arc::new(key));
                     let leaf = pair.and_then(|pair| x509::inspect(&pair.certificate, &pair.key));

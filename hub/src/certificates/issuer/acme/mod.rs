@@ -204,7 +204,7 @@ impl Acme {
         if let Some(error) = error.downcast_ref::<kube::Error>() {
             return advise(error);
         }
-        let cause = fleetgate_shared::kubernetes::client::shortened(&error.to_string());
+        let cause = client::shortened(&error.to_string());
         if cause.contains("accountDoesNotExist") {
             self.accounts.close().await;
             let secret = self.writer.hub_cluster.name(account::SECRET);

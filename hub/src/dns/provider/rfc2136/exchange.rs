@@ -2,6 +2,7 @@
 
 use std::{io, net::SocketAddr, time::Duration};
 
+use fleetgate_shared::kubernetes::client::NOT_LEADING;
 use hickory_proto::{
     op::{Message, OpCode, ResponseCode},
     rr::{TSigVerifier, TSigner, rdata::tsig::TsigError},
@@ -14,7 +15,7 @@ use tokio::{
 
 use crate::{
     dns::{
-        provider::{Failure, Fault, NOT_LEADING},
+        provider::{Failure, Fault},
         tsig::unix_time,
     },
     store::writer::Gate,

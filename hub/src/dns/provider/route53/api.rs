@@ -10,11 +10,12 @@ use aws_sdk_route53::{
     },
     error::{BoxError, ProvideErrorMetadata, SdkError},
 };
+use fleetgate_shared::kubernetes::client::{NOT_LEADING, shortened};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
     aws,
-    dns::provider::{Failure, Fault, NOT_LEADING},
+    dns::provider::{Failure, Fault},
     store::writer::Gate,
 };
 
@@ -82,9 +83,7 @@ fn classify<E: ProvideErrorMetadata + Error + 'static>(error: &SdkError<E, HttpR
             "Route 53 cannot be called: {cause}. Check the hub's AWS credentials and network"
         ));
     };
-    let detail = fleetgate_shared::kubernetes::client::shortened(
-        error.message().unwrap_or_default().trim_end_matches('.'),
-    );
+    let detail = shortened(error.message().unwrap_or_default().trim_end_matches('.'));
     match error.code() {
         Some("Throttling" | "ThrottlingException" | "PriorRequestNotComplete") => {
             Fault::Throttled.because("Route 53 throttles the account's requests; the hub tries again")

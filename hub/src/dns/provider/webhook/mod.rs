@@ -12,6 +12,7 @@ use std::{
 
 use fleetgate_shared::{
     host_naming::{Host, Zone},
+    kubernetes::client::NOT_LEADING,
     ownership::HubId,
 };
 
@@ -21,7 +22,7 @@ use self::{
     filter::Filter,
 };
 use super::{
-    FULL_LOAD, Failure, Fault, NOT_LEADING, Provider, Wanted,
+    FULL_LOAD, Failure, Fault, Provider, Wanted,
     diff::{Change, Verdict, diff},
     epoch,
     records::{Contents, Key, Kind, Node, Records, Set, Weights, claims_challenge_only},
