@@ -13,8 +13,8 @@ use crate::store::hub_cluster::HubCluster;
 
 const TICK: Duration = Duration::from_secs(1);
 
-/// A second opinion, before a certificate is replaced for not being valid yet. If it is the hub's clock that is
-/// behind, the hub would replace a good certificate with one that may have expired.
+/// The API server's time, which is checked before a certificate is replaced for not being valid yet. If it is the hub's
+/// clock that is behind, the hub would replace a good certificate with one that may have expired.
 pub(super) async fn of_api_server(hub_cluster: &HubCluster) -> anyhow::Result<Timestamp> {
     let response = hub_cluster.client.send(http::Request::get("/version").body(Body::empty())?).await;
     let response = response
@@ -23,7 +23,7 @@ pub(super) async fn of_api_server(hub_cluster: &HubCluster) -> anyhow::Result<Ti
     Ok(DateTimeParser::new().parse_timestamp(date.as_bytes())?)
 }
 
-/// Returns when the clock has been set. Timers do not follow that, so what they wait for may be due already.
+/// Waits until the wall clock jumps. Timers do not follow a jump, so what they wait for may be due already.
 pub(super) async fn stepped() {
     let (read, started) = (Timestamp::now(), Instant::now());
     while Timestamp::now().duration_since(after(read, started.elapsed())).abs() < CLOCK_SKEW {

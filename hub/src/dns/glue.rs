@@ -13,7 +13,8 @@ use crate::{
 
 pub(crate) const SERVICE: &str = "dns";
 
-/// Passes the addresses to `note` whenever they may have changed, and never ends. Uses `fallback` while the Service has no address.
+/// Passes the addresses to `note` whenever they may have changed, and never ends. Uses `fallback` while the Service has
+/// no address.
 pub(crate) async fn follow(
     hub_cluster: HubCluster,
     lookups: Lookups,

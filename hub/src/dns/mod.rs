@@ -1,4 +1,10 @@
-//! The built-in authoritative server's sockets.
+//! The built-in authoritative server, and the publishers for outside DNS providers. This file opens the server's
+//! sockets and starts its tasks.
+//!
+//! ```text
+//! udp, tcp ─► responder ─┬─► shortcut, zone ─► hosts, apexes
+//!                        └─► transfer
+//! ```
 
 pub mod apex;
 pub mod apexes;

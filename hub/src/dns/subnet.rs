@@ -83,7 +83,7 @@ pub(super) struct Asker {
 }
 
 impl Asker {
-    /// A subnet of length 0 says that the client keeps its address to itself, so the resolver's stands for it.
+    /// The subnet, unless its length is 0. That means the client hides its address, so the resolver's is used instead.
     fn told(self) -> Option<Cidr> {
         self.subnet.filter(|subnet| subnet.prefix() > 0)
     }

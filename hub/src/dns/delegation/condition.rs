@@ -27,7 +27,7 @@ enum Look {
     Failed,
 }
 
-/// It never ends.
+/// Runs one task for each ManagedZone in force, and never ends.
 pub(crate) async fn run(index: Arc<Index>, resolver: Option<SocketAddr>) {
     let (mut zones, mut tasks) = (index.watch_zones(), JoinSet::new());
     let mut running: BTreeMap<(Zone, bool), AbortHandle> = BTreeMap::new();
@@ -67,7 +67,7 @@ async fn keep(index: Arc<Index>, zone: Arc<ServedZone>, resolver: Option<SocketA
     }
 }
 
-/// The messages name no host, address or error of the moment, or the status would be written again and again.
+/// The messages leave out hosts, addresses and error texts. Those vary, and each change would rewrite the status.
 async fn look(index: &Index, zone: &ServedZone, resolver: Option<SocketAddr>) -> Look {
     let (zones, domain) = (index.zones(), &zone.domain);
     // Asking for a host before the provider has it would make the resolver remember its absence.
@@ -101,7 +101,8 @@ async fn look(index: &Index, zone: &ServedZone, resolver: Option<SocketAddr>) ->
             ("HostsDoNotResolve", format!("The hosts of {domain} do not resolve to what the hub publishes."))
         }
         Err(Fault::Lookup { .. }) => {
-            // A delegation to servers that do not answer looks like a broken resolver, but spares the parent.
+            // A delegation to silent servers and a broken resolver both fail the look-up. Only a broken resolver fails
+            // for the parent zone too.
             let parent = domain.as_str().split_once('.').map_or(".", |(_, parent)| parent);
             if ask(&lookups, parent, RecordType::SOA).await.is_err() {
                 return Look::Failed;

@@ -43,7 +43,8 @@ pub enum Verdict {
     Conflict(String),
 }
 
-/// A name is handed over by adding the hub's mark, so that may stand beside its mark for a challenge.
+/// Whether the hub owns the host's addresses. An operator hands a name over by adding the hub's mark, so the ownership
+/// record may hold both that and the hub's challenge-only mark.
 pub(super) fn is_owned(found: &Records, hub: &HubId) -> bool {
     has_only_our_marks(found, hub) && !claims_challenge_only(found)
 }

@@ -175,7 +175,8 @@ impl FormerProviders<'_> {
         is_nested && zone.has_provider && self.index().plan(host.as_str()).is_some()
     }
 
-    /// Until then, the former provider's records may be the only ones that resolve.
+    /// Fails unless the provider in force works. Until it does, the former provider's records may be the only ones that
+    /// resolve.
     async fn check_works(&self, heir: &ServedZone) -> anyhow::Result<()> {
         let findings = self.index().zone_findings(&heir.domain);
         ensure!(findings.get(ManagedZone::READY).is_none_or(Option::is_none), NEEDED);
@@ -183,8 +184,9 @@ impl FormerProviders<'_> {
         self.call(&present, &heir.domain, Call::List).await.context(NEEDED).map(drop)
     }
 
-    /// Specs cannot tell: a server has many addresses, and a webhook provider may write to any service. So a record is
-    /// written through each provider, and looked for through the other. One direction would miss a secondary that lags.
+    /// Whether both providers write to the same zone. Their specs cannot tell: a server has many addresses, and a
+    /// webhook provider may write to any service. So a record is written through each provider, and looked for through
+    /// the other. One direction would miss a secondary that lags.
     async fn is_same_place(&self, former: &Choice, heir: &ServedZone) -> anyhow::Result<bool> {
         let present = self.remembered(&heir.domain, &heir.provider).context(NEEDED)?;
         let (old, new) = (self.test_name()?, self.test_name()?);

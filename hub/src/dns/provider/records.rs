@@ -59,7 +59,7 @@ pub struct Set {
 /// A health check of the provider's own.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Check {
-    /// One like this probe. It is replaced by an id before the set is compared or written.
+    /// A check that matches this probe. It is replaced by an id before the set is compared or written.
     Wanted(Box<Target>),
     Id(String),
 }
@@ -71,8 +71,8 @@ pub(super) enum Weights {
     None,
     /// Route 53's weighted records.
     Aws,
-    /// Those with health checks. The addresses that are held in reserve get weight 0, which Route 53 serves only while
-    /// all others fail.
+    /// Weighted records with health checks. The addresses that are held in reserve get weight 0, which Route 53 serves
+    /// only while all others fail.
     #[value(skip)]
     #[cfg_attr(not(feature = "aws"), allow(dead_code, reason = "only Route 53 has health checks"))]
     AwsChecked,

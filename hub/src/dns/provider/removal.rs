@@ -1,4 +1,5 @@
-//! Single calls at a provider that no publisher writes to: a former zone's, or a zone's former one.
+//! One-off calls to a provider, outside the publishing loop. They clean up after a change of `--zone`, or after a zone
+//! has moved to another provider.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +12,7 @@ use super::{
     records::{Key, Records, Set, mark},
 };
 
-/// No service has a higher least TTL.
+/// High enough for the minimum TTL of every DNS service.
 const MARK_TTL: u32 = 600;
 
 #[derive(Clone, Copy)]

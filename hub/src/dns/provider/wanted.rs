@@ -58,7 +58,7 @@ pub(super) fn records(host: &Host, plan: &Plan, hub: &HubId, style: Style) -> Re
 }
 
 /// Only the challenges for the zone's wildcard, under an ownership record that leaves the apex's addresses to others.
-/// The apex's own would get a namespace a certificate for someone else's site.
+/// Publishing the apex host's own challenges would let a namespace get a certificate for someone else's site.
 pub(super) fn wildcard_challenges(mut records: Records, plan: &Plan, hub: &HubId) -> Records {
     let Some(mut challenge) = records.remove(&Key::CHALLENGE) else { return Records::new() };
     challenge.values.retain(|value| plan.wildcard_challenges.contains(value));

@@ -14,7 +14,7 @@ use plan::custom::CHALLENGE_LABEL;
 use self::versions::{HostVersion, Version};
 use super::tsig::Signer;
 
-/// So many records fit a message of 65,535 bytes even if each has the longest name and text.
+/// This many records fit a message of 65,535 bytes even if each has the longest name and text.
 const RECORDS_A_MESSAGE: usize = 100;
 
 /// The messages of one transfer. Each is built when it is asked for, so a slow secondary holds little memory.

@@ -36,7 +36,7 @@ pub(in crate::dns) struct Notifier {
 /// The last NOTIFY for one zone.
 struct Sent {
     serial: u32,
-    /// Of this serial.
+    /// How often announcing this serial has failed.
     failures: u32,
     /// `None` once it is acknowledged.
     retry: Option<Instant>,

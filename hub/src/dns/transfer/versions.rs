@@ -16,8 +16,8 @@ use crate::dns::{apex::Apex, apexes::Apexes, hosts::Hosts, tsig::unix_time};
 /// How often a zone that can be transferred gets a new serial without a change. A secondary may hold a later serial of
 /// another replica, which has since gone. It would then keep that replica's view, and in the end let the zone expire.
 const RENEWAL: Duration = Duration::from_secs(300);
-/// How soon after a change it gets the first such serial. Two replicas can give one serial to different contents, when
-/// one is a moment behind, and a secondary may have fetched the older.
+/// The time from a change to the first renewal. Two replicas can give one serial to different contents, when one is a
+/// moment behind, and a secondary may have fetched the older.
 const SETTLED: Duration = Duration::from_secs(10);
 const AWAIT_HOSTS: Duration = Duration::from_millis(20);
 
@@ -40,7 +40,7 @@ pub(super) struct HostVersion {
     pub(super) host: Host,
     /// Those of every published cluster, since a zone file has no weights.
     pub(super) addresses: Vec<IpAddr>,
-    /// Of the addresses, if the host has its own.
+    /// The TTL of the addresses, if the host overrides the zone's.
     pub(super) ttl: Option<u32>,
     pub(super) challenges: Vec<String>,
 }
@@ -48,7 +48,7 @@ pub(super) struct HostVersion {
 pub(in crate::dns) struct Versions {
     hosts: Arc<dyn Hosts>,
     apexes: watch::Receiver<Option<Apexes>>,
-    /// The latest of any zone.
+    /// The latest serial of any zone.
     serial: watch::Sender<u32>,
     current: watch::Sender<Current>,
 }
@@ -88,7 +88,7 @@ impl Versions {
             next_second().await;
             hosts.mark_unchanged();
             apexes.mark_unchanged();
-            // Nothing signals that the hosts are known again.
+            // Poll while the hosts are not synced, because nothing signals when they are again.
             if !self.hosts.is_synced() || self.update(renews) {
                 continue;
             }

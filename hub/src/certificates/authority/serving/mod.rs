@@ -72,8 +72,8 @@ impl ResolvesServerCert for ServingCertificate {
     }
 }
 
-/// Issues the serving certificate. Reissues it when renewal is due, when it is not valid yet, when the CA changes, or when it lacks the webhook
-/// URL's host or a name that agents call.
+/// Issues the serving certificate. Reissues it when renewal is due, when it is not valid yet, when the CA changes,
+/// or when it lacks the webhook URL's host or a name that agents call.
 pub(crate) async fn keep_issued(
     hub_cluster: HubCluster,
     hub: HubId,

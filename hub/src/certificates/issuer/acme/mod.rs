@@ -150,7 +150,7 @@ impl Acme {
             (Some(cause.clone()), Some(Time(retry)), order.failures.saturating_add(1));
         self.store_changed(certificate, stored, &order).await?;
         if order.limited {
-            // The status has the pause now, for these names alone.
+            // The status now holds the backoff for these names. An order for other names need not wait for it.
             self.next_call.insert(need.host.clone(), soon);
         }
         Ok(Progress::Failed { cause, retry, is_fresh: true })

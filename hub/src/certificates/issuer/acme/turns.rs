@@ -37,7 +37,8 @@ impl Served {
     }
 }
 
-/// Has the value of a pending authorization published. Returns whether to ask for its validation now.
+/// Adds a pending challenge to the order's status, so that DNS publishes it. Returns whether to ask for its validation
+/// now.
 pub(super) fn offer(order: &mut AcmeOrder, value: &String, served: &[String]) -> bool {
     if !order.challenges.contains(value) {
         order.challenges.push(value.clone());
@@ -46,7 +47,7 @@ pub(super) fn offer(order: &mut AcmeOrder, value: &String, served: &[String]) ->
     !order.posted.contains(value) && served.contains(value)
 }
 
-/// A value that has been validated makes room for one that the provider does not serve beside it.
+/// Drops the validated challenges while a pending one is not served, in case the provider holds only one at a time.
 pub(super) fn make_room(order: &mut AcmeOrder, pending: &[String], served: &[String]) {
     if pending.iter().any(|value| !served.contains(value)) {
         order.challenges.retain(|value| pending.contains(value));

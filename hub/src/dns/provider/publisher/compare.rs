@@ -75,7 +75,8 @@ impl<P: Provider> Publisher<P> {
         self.ledger.update(host, |entry| entry.caveat = caveat);
 
         let is_owned = diff::is_owned(found, &self.inputs.hub);
-        // With no address of the hub's there, nothing is urgent. The host would otherwise give way to itself for ever.
+        // A host that the hub does not own has no address to withdraw. If it stayed marked as urgent, the check below
+        // would put it off for ever.
         self.ledger.update(host, |entry| entry.is_withdrawing &= is_owned);
         let is_apex = self.inputs.is_apex(host);
         let takes_apex = is_apex && !records.is_empty() && !records::claims_challenge_only(&records);

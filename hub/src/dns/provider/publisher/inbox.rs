@@ -18,7 +18,8 @@ const BATCH_WINDOW: Duration = Duration::from_millis(100);
 
 pub(super) struct Inbox {
     style: Style,
-    /// Those that came during a round. The ledger takes them after it, since its writes rest on the earlier plans.
+    /// The hosts that changed during a round. The ledger gets them only after the round, whose writes rest on the
+    /// earlier plans.
     early: BTreeSet<Host>,
     /// Whether one of those is to lose an address.
     pub(super) has_withdrawal: bool,

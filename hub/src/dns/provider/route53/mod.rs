@@ -39,7 +39,7 @@ use super::{
 };
 use crate::store::{ancestors::suffixes, writer::Gate};
 
-/// So many hosts are read one by one. For more, the mirror or a listing of the zone is quicker.
+/// Up to this many hosts are read one by one. For more, the mirror or a listing of the zone is quicker.
 const FEW_HOSTS: usize = 3;
 /// The page size for listing one host. It fits the host's 100 weighted records, and few of other hosts'.
 const SHORT_PAGE: i32 = 110;

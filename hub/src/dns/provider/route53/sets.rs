@@ -25,6 +25,7 @@ const CHARACTERS_A_LOAD: usize = 32;
 /// The country of the default record.
 const ANYWHERE: &str = "*";
 
+/// Adds a listed record set to the host that it bears on, if any.
 pub fn file(zone: &Zone, listed: &ResourceRecordSet, contents: &mut Contents) {
     let Some((host, mut key)) = Key::locate(zone, listed.name(), listed.r#type().as_str()) else { return };
     key.identifier = listed.set_identifier().map(Into::into);
