@@ -1,11 +1,17 @@
-//! The built-in authoritative server's sockets.
+//! The built-in authoritative server, and the publishers for outside DNS providers. This file opens the server's
+//! sockets and starts its tasks.
+//!
+//! ```text
+//! udp, tcp ─► responder ─┬─► shortcut, zone ─► hosts, apexes
+//!                        └─► transfer
+//! ```
 
 pub mod apex;
 pub mod apexes;
 mod counters;
 pub(crate) mod delegation;
 pub(crate) mod flags;
-pub mod geo;
+pub(crate) mod geo;
 pub(crate) mod glue;
 pub mod hosts;
 pub mod provider;
@@ -14,7 +20,7 @@ pub mod responder;
 pub mod shortcut;
 mod subnet;
 mod tcp;
-pub mod transfer;
+mod transfer;
 pub mod tsig;
 mod udp;
 pub mod zone;

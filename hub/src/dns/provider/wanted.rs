@@ -5,8 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use fleetgate_shared::{digest, host_naming::Host, ownership::HubId};
 use plan::{
     Plan,
-    answer::health::Target,
-    answer::{locations::Location, nearest::Published},
+    answer::{health::Target, locations::Location, nearest::Published},
 };
 
 use super::{
@@ -59,7 +58,7 @@ pub(super) fn records(host: &Host, plan: &Plan, hub: &HubId, style: Style) -> Re
 }
 
 /// Only the challenges for the zone's wildcard, under an ownership record that leaves the apex's addresses to others.
-/// The apex's own would get a namespace a certificate for someone else's site.
+/// Publishing the apex host's own challenges would let a namespace get a certificate for someone else's site.
 pub(super) fn wildcard_challenges(mut records: Records, plan: &Plan, hub: &HubId) -> Records {
     let Some(mut challenge) = records.remove(&Key::CHALLENGE) else { return Records::new() };
     challenge.values.retain(|value| plan.wildcard_challenges.contains(value));

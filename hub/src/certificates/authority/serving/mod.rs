@@ -3,10 +3,9 @@
 
 pub(crate) mod agents;
 
-use fleetgate_shared::https;
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use fleetgate_shared::{kubernetes::client, ownership::HubId, protocol::KeyPair};
+use fleetgate_shared::{https, kubernetes::client, ownership::HubId, pem, protocol::KeyPair};
 use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -21,7 +20,7 @@ use tokio::sync::watch;
 
 use super::{Authority, Current};
 use crate::{
-    certificates::clock,
+    certificates::{clock, secrets},
     metrics::Metrics,
     store::{hub_cluster::HubCluster, service::Addresses, webhook_config::Endpoint, x509},
 };
@@ -52,8 +51,7 @@ impl ServingCertificate {
         let mut secrets = hub_cluster.secret(&hub_cluster.name(SECRET));
         while let Some(secret) = secrets.next().await {
             let pair = secret.as_ref().map(KeyPair::from_secret);
-            match pair.as_ref().map(|pair| fleetgate_shared::pem::certified_key(&pair.certificate, &pair.key))
-            {
+            match pair.as_ref().map(|pair| pem::certified_key(&pair.certificate, &pair.key)) {
                 Some(Some(key)) => {
                     *self.0.write() = Some(Arc::new(key));
                     let leaf = pair.and_then(|pair| x509::inspect(&pair.certificate, &pair.key));
@@ -74,8 +72,8 @@ impl ResolvesServerCert for ServingCertificate {
     }
 }
 
-/// Issues the serving certificate. Reissues it when renewal is due, when it is not valid yet, when the CA changes, or when it lacks the webhook
-/// URL's host or a name that agents call.
+/// Issues the serving certificate. Reissues it when renewal is due, when it is not valid yet, when the CA changes,
+/// or when it lacks the webhook URL's host or a name that agents call.
 pub(crate) async fn keep_issued(
     hub_cluster: HubCluster,
     hub: HubId,
@@ -131,14 +129,11 @@ async fn renew(
     names.extend(Vec::from_iter(former.take(FORMER_NAMES)));
     let issued = authority.signer.issue(names, DEFAULT_LIFE, now)?;
 
-    let (api, name) = (hub_cluster.api::<Secret>(), hub_cluster.name(SECRET));
-    let written = match stored {
-        Some(stored) => {
-            let secret = Secret { type_: stored.type_.clone(), ..issued.to_secret(stored.metadata.clone()) };
-            api.replace(&name, &client::post(), &secret).await
-        }
-        None => api.create(&client::post(), &issued.to_secret(hub.metadata(&name))).await,
+    let secret = match stored {
+        Some(stored) => Secret { type_: stored.type_.clone(), ..issued.to_secret(stored.metadata.clone()) },
+        None => issued.to_secret(hub.metadata(&hub_cluster.name(SECRET))),
     };
+    let written = secrets::put(hub_cluster, &secret).await;
     let written = written.map_err(|error| anyhow::Error::msg(client::explain(&error)))?;
     tracing::info!(host, "serving certificate issued");
     Ok(Some(written))

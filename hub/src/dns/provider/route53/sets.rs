@@ -25,6 +25,7 @@ const CHARACTERS_A_LOAD: usize = 32;
 /// The country of the default record.
 const ANYWHERE: &str = "*";
 
+/// Adds a listed record set to the host that it bears on, if any.
 pub fn file(zone: &Zone, listed: &ResourceRecordSet, contents: &mut Contents) {
     let Some((host, mut key)) = Key::locate(zone, listed.name(), listed.r#type().as_str()) else { return };
     key.identifier = listed.set_identifier().map(Into::into);
@@ -68,8 +69,8 @@ pub(super) fn read(listed: &ResourceRecordSet) -> Set {
 /// Deletions come first, since records of two routing policies cannot stand together. An alias is deleted before its
 /// target, and written after it.
 fn steps(change: &Change) -> impl Iterator<Item = (ChangeAction, (&Key, &Set))> {
-    let gone = change.removed().filter(|(key, _)| !change.after.contains_key(key));
-    let deletions = Vec::from_iter(gone).into_iter().rev().map(|entry| (ChangeAction::Delete, entry));
+    let deletions =
+        Vec::from_iter(change.deleted()).into_iter().rev().map(|entry| (ChangeAction::Delete, entry));
     deletions.chain(change.added().map(|entry| (ChangeAction::Upsert, entry)))
 }
 
