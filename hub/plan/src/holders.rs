@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use crate::{Fleet, HUB, Plan, Request, certificate::SourceKey, wildcard};
+use crate::{Fleet, HUB, Plan, certificate::SourceKey, tenant_namespace, wildcard};
 
 /// Enough of a cluster's UID to tell it from the next cluster of the same name.
 const UID_PREFIX: usize = 8;
@@ -23,9 +23,7 @@ impl Holders {
 
     /// The clusters that ask for the host's key and may have it.
     pub(crate) fn entitled(plan: &Plan, fleet: &dyn Fleet) -> Self {
-        let askers = plan.requests.iter().filter(|(_, request)| **request == Request::HostAndKey);
-        let askers =
-            askers.map(|((cluster, _), _)| cluster).filter(|cluster| !plan.frozen.contains(*cluster));
+        let askers = plan.clusters_needing_key().filter(|cluster| !plan.frozen.contains(*cluster));
         let holders = askers.filter_map(|cluster| {
             let uid = if cluster == HUB {
                 ""
@@ -58,8 +56,7 @@ impl Holders {
 
     /// Finds a holder that may no longer have the key of `host`, which `owner` owns.
     pub(crate) fn without_right(&self, host: &str, owner: &str, fleet: &dyn Fleet) -> Option<&str> {
-        let (namespace, isolated) =
-            owner.split_once('@').map_or((owner, false), |(namespace, _)| (namespace, true));
+        let (namespace, isolated) = (tenant_namespace(owner), owner.contains('@'));
         let is_allowed = |cluster: &str| {
             if owner == wildcard::OWNER {
                 return fleet.wildcard_offer(host).is_some_and(|offer| offer.tolerates(cluster));
@@ -71,10 +68,7 @@ impl Holders {
                 && self.lists(cluster, fleet)
                 && fleet.cluster(cluster).is_some_and(|known| !known.is_orphaned())
         };
-        self.0
-            .keys()
-            .map(String::as_str)
-            .find(|cluster| *cluster != HUB && self.has_name(cluster) && !has_right(cluster))
+        self.clusters().find(|cluster| *cluster != HUB && !has_right(cluster))
     }
 
     pub(crate) fn with(&self, more: &Self) -> Self {

@@ -52,7 +52,7 @@ use model::{
     sameness::Place,
 };
 
-pub use self::ownership::{Request, barred, closed_to_new_hosts, taken, tenant_name};
+pub use self::ownership::{Request, barred, closed_to_new_hosts, taken, tenant_name, tenant_namespace};
 use self::{
     answer::{Answer, Candidates, Observations},
     candidates::flaw::{self, Flaw},
@@ -190,6 +190,12 @@ impl Plan {
 
     pub fn certificate_names(&self, host: &Host) -> Vec<String> {
         std::iter::once(wildcard::subject(host.as_str())).chain(self.certified.iter().cloned()).collect()
+    }
+
+    /// The clusters that ask for the host's key and may have it.
+    pub(crate) fn clusters_needing_key(&self) -> impl Iterator<Item = &String> {
+        let requests = self.requests.iter().filter(|(_, request)| **request == Request::HostAndKey);
+        requests.map(|((cluster, _), _)| cluster)
     }
 
     /// The flaws of the clusters that keep the host as a last resort.

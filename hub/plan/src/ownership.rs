@@ -137,6 +137,11 @@ pub fn tenant_name(namespace: &str, isolated_in: Option<&str>) -> String {
     isolated_in.map_or_else(|| namespace.into(), |cluster| format!("{namespace}@{cluster}"))
 }
 
+/// The namespace in a [`tenant_name`].
+pub fn tenant_namespace(tenant: &str) -> &str {
+    tenant.split_once('@').map_or(tenant, |(namespace, _)| namespace)
+}
+
 /// The host's owner, as its DNSRecord gives it. Without a record, a namespace that already serves the host is
 /// preferred.
 pub(crate) fn owner(facts: &Facts<'_>) -> Option<String> {

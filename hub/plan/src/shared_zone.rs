@@ -2,7 +2,7 @@
 
 use model::route::Route;
 
-use crate::{Facts, Plan, Request, record::PROVIDER_SYNCED};
+use crate::{Facts, Plan, Request, record::PROVIDER_SYNCED, tenant_namespace};
 
 /// The reason of a host whose name has a foreign record at the provider.
 pub const CONFLICT: &str = "RecordConflict";
@@ -50,7 +50,7 @@ pub(crate) fn state(facts: &Facts<'_>, owner: Option<&str>) -> NameState {
     } else if is_given {
         return NameState::Given;
     }
-    let namespace = owner.and_then(|owner| owner.split('@').next()).unwrap_or_default();
+    let namespace = owner.map(tenant_namespace).unwrap_or_default();
     let routes = facts.routes.iter().map(|(_, route)| *route);
     rival(facts.host.as_str(), namespace, routes).map_or(NameState::Unchecked, NameState::Ruled)
 }

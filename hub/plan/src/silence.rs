@@ -7,7 +7,7 @@ use model::{
     route::{HealthCheck, KeyState, Route},
 };
 
-use crate::certificate::SourceKey;
+use crate::{certificate::SourceKey, tenant_namespace};
 
 /// A route that keeps the cluster in the host's answer as the DNSRecord has it. `None` if it is not in that answer.
 /// The record does not have the path of an HTTP probe, so the route is probed by TCP.
@@ -22,7 +22,7 @@ pub fn recalled_route(record: &DNSRecord, cluster: &str, key: Option<&SourceKey>
     let port = probed.map_or(443, |probed| probed.port());
     let has_key = key.is_some_and(|key| key.holders.has_name(cluster));
     (!addresses.is_empty()).then(|| Route {
-        namespace: owner.split('@').next().unwrap_or(owner).into(),
+        namespace: tenant_namespace(owner).into(),
         uid: format!("recalled-{cluster}"),
         isolated: owner.contains('@'),
         live: true,

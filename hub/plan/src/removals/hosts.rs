@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use model::{host_naming::Host, sameness::host_mark};
 
 use super::Review;
-use crate::{HUB, Plan, Request, answer::Standing};
+use crate::{HUB, Plan, Request, answer::Standing, tenant_namespace};
 
 /// What a review needs of one host's plan.
 #[derive(Clone, Debug)]
@@ -47,7 +47,7 @@ impl HostUse {
     /// `None` for the hub's own host, which no removal affects.
     pub fn of(host: &Host, plan: &Plan) -> Option<Self> {
         let owner = plan.owner.as_deref().filter(|owner| *owner != HUB)?;
-        let namespace = owner.split('@').next().unwrap_or(owner);
+        let namespace = tenant_namespace(owner);
         let copies = plan.answer.standings.iter().map(|(cluster, standing)| {
             let role = match standing {
                 Standing::Published { .. } => Role::Published,

@@ -8,7 +8,7 @@ use crate::{
     Facts, Plan, Request,
     certificate::{Leaf, SourceKey},
     issuer::{BUILTIN, Choice},
-    renewal,
+    renewal, tenant_namespace,
 };
 
 /// A host leaves a certificate this share of its lifetime before the renewal, so that it is not renewed for nothing.
@@ -43,9 +43,9 @@ impl Member {
         own: Option<&SourceKey>,
         wildcard: Option<&SourceKey>,
     ) -> Self {
-        let namespace = plan.owner.as_deref().and_then(|owner| owner.split('@').next());
+        let namespace = plan.owner.as_deref().map(tenant_namespace);
         let (source, until) = choose(facts, plan, own, wildcard);
-        let askers = needing_key(plan).filter(|cluster| !plan.frozen.contains(*cluster));
+        let askers = plan.clusters_needing_key().filter(|cluster| !plan.frozen.contains(*cluster));
         let contested = facts.routes.iter().filter_map(|&(cluster, route)| {
             let rule = route.foreign_rules.iter().find(|rule| rule.host == facts.host.as_str())?;
             let request = plan.requests.get(&(cluster.to_owned(), route.namespace.clone()))?;
@@ -62,11 +62,6 @@ impl Member {
     }
 }
 
-fn needing_key(plan: &Plan) -> impl Iterator<Item = &String> {
-    let requests = plan.requests.iter().filter(|(_, request)| **request == Request::HostAndKey);
-    requests.map(|((cluster, _), _)| cluster)
-}
-
 fn choose(
     facts: &Facts<'_>,
     plan: &Plan,
@@ -79,7 +74,9 @@ fn choose(
     let mut owners = plan.requests.iter().filter(|(_, request)| request.is_owners());
     let is_trusted = owners.all(|((_, namespace), _)| facts.zone.terms.admits(namespace));
     let offer = facts.fleet.wildcard_offer(host).filter(|_| is_trusted);
-    let Some(offer) = offer.filter(|offer| is_plain && needing_key(plan).all(|it| offer.reaches(it))) else {
+    let Some(offer) =
+        offer.filter(|offer| is_plain && plan.clusters_needing_key().all(|it| offer.reaches(it)))
+    else {
         return (Source::Own, None);
     };
     let shared = wildcard.and_then(|key| sound_leaf(facts, key));

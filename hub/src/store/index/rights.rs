@@ -12,7 +12,7 @@ use fleetgate_shared::{
     protocol::Assignment,
     sameness::{Place, Sameness},
 };
-use plan::{HUB, removals::Ledger};
+use plan::{HUB, removals::Ledger, tenant_namespace};
 
 use super::{Index, state::State};
 use crate::store::source;
@@ -74,7 +74,7 @@ impl Index {
         // A cluster that has lost the right to a key may hold it without having a route any more.
         for (name, key) in state.keys.iter() {
             let Some(host) = source::host_name(name).and_then(|name| self.host_named(name)) else { continue };
-            let namespace = key.owner.split('@').next().unwrap_or_default();
+            let namespace = tenant_namespace(&key.owner);
             if key.holders.clusters().any(|cluster| differs(&host, cluster, namespace)) {
                 touched.insert(host);
             }
