@@ -44,7 +44,7 @@ pub enum Pointers {
 /// The once verified domains that may still point at this chosen host. They keep it from being released,
 /// because its next owner would get their traffic and could obtain certificates for them.
 fn still_proven(facts: &Facts<'_>) -> BTreeSet<String> {
-    let status = facts.record.iter().flat_map(|record| &record.status).filter(|_| !facts.host.is_derived());
+    let status = facts.status().into_iter().filter(|_| !facts.host.is_derived());
     let stored = status.flat_map(|status| {
         let verified = status.custom_hosts.iter().filter(|custom| custom.verified);
         status.proven_domains.iter().chain(verified.map(|custom| &custom.name))
@@ -57,8 +57,7 @@ fn still_proven(facts: &Facts<'_>) -> BTreeSet<String> {
 }
 
 pub(super) fn decide(facts: &Facts<'_>, asked: BTreeSet<&String>, plan: &mut Plan) {
-    let recorded =
-        facts.record.iter().flat_map(|record| &record.status).flat_map(|status| &status.custom_hosts);
+    let recorded = facts.status().into_iter().flat_map(|status| &status.custom_hosts);
     plan.proven_domains = still_proven(facts);
     for name in asked.into_iter().take(MAX_PER_HOST) {
         let unproven = CustomHost { name: name.clone(), verified: false, delegated: false };

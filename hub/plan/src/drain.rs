@@ -20,6 +20,7 @@ use crate::{
     },
     custom::{Pointers, Proof},
     issuer::Choice,
+    publishes,
     reasons::DRAINED,
     sameness,
     zone::ServedZone,
@@ -38,9 +39,7 @@ pub enum Shown {
 pub fn shown(record: &DNSRecord, cluster: &str) -> Shown {
     let mut withheld = record.status.iter().flat_map(|status| &status.withheld);
     match withheld.find(|entry| entry.cluster == cluster) {
-        _ if record.spec.endpoints.iter().any(|endpoint| endpoint.set_identifier == cluster) => {
-            Shown::Published
-        }
+        _ if publishes(record, cluster) => Shown::Published,
         Some(entry) if entry.reason == DRAINED => Shown::Drained,
         Some(_) => Shown::Withheld,
         None => Shown::Absent,

@@ -46,7 +46,7 @@ use std::{
 
 use jiff::Timestamp;
 use model::{
-    api::{Certificate, CustomHost, DNSRecord, WorkloadCluster},
+    api::{Certificate, CustomHost, DNSRecord, DNSRecordStatus, WorkloadCluster},
     host_naming::Host,
     route::{ForeignRule, Route},
     sameness::Place,
@@ -106,6 +106,13 @@ pub struct Facts<'a> {
     pub fleet: &'a dyn Fleet,
     pub retention: Duration,
     pub now: Timestamp,
+}
+
+impl<'a> Facts<'a> {
+    /// The DNSRecord's status.
+    pub(crate) fn status(&self) -> Option<&'a DNSRecordStatus> {
+        self.record?.status.as_ref()
+    }
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -227,8 +234,7 @@ impl Plan {
 pub fn host(facts: &Facts<'_>) -> Plan {
     let mut plan = Plan { owner: ownership::owner(facts), ..Plan::default() };
     plan.name = shared_zone::state(facts, plan.owner.as_deref());
-    let synced =
-        facts.record.and_then(|record| record.status.as_ref()?.conditions.get(record::PROVIDER_SYNCED));
+    let synced = facts.status().and_then(|status| status.conditions.get(record::PROVIDER_SYNCED));
     plan.provider_lags = synced.is_some_and(|condition| condition.status != "True");
     let owned = ownership::note_requests(facts, &mut plan);
     custom::decide(
@@ -245,6 +251,11 @@ pub fn host(facts: &Facts<'_>) -> Plan {
     shared_zone::withhold(facts, &mut plan);
     plan.needs_certificate = plan.requests.values().any(|request| *request == Request::HostAndKey);
     plan
+}
+
+/// Whether the DNSRecord has the cluster in the host's answer.
+pub fn publishes(record: &DNSRecord, cluster: &str) -> bool {
+    record.spec.endpoints.iter().any(|endpoint| endpoint.set_identifier == cluster)
 }
 
 /// `time + length`, saturating at the largest timestamp.

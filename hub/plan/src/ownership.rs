@@ -8,7 +8,7 @@ use model::{
     sameness::Place,
 };
 
-use crate::{Facts, HUB, Plan};
+use crate::{Facts, HUB, Plan, publishes};
 
 const ZONE_CLOSED: &str = "this namespace may not use the host's zone; ask the hub's operator to add it to the ManagedZone's \
                            namespaces, or choose another zone with the annotation fleetgate.dev/zone";
@@ -95,8 +95,7 @@ pub fn closed_to_new_hosts(cluster: &WorkloadCluster) -> Option<&'static str> {
 /// The refusal for a cluster that gets no new host and does not have this one yet. The DNSRecord decides that, since
 /// the cluster's own report cannot be trusted.
 fn refusal_as_new(facts: &Facts<'_>, cluster: &str) -> Option<&'static str> {
-    let mut withheld =
-        facts.record.iter().flat_map(|record| &record.status).flat_map(|status| &status.withheld);
+    let mut withheld = facts.status().into_iter().flat_map(|status| &status.withheld);
     closed_to_new_hosts(facts.fleet.cluster(cluster)?)
         .filter(|_| !was_published(facts, cluster) && !withheld.any(|entry| entry.cluster == cluster))
 }
@@ -113,11 +112,7 @@ fn refusal_of_name(facts: &Facts<'_>, cluster: &str, route: &Route) -> Option<&'
 }
 
 pub(crate) fn was_published(facts: &Facts<'_>, cluster: &str) -> bool {
-    facts
-        .record
-        .iter()
-        .flat_map(|record| &record.spec.endpoints)
-        .any(|endpoint| endpoint.set_identifier == cluster)
+    facts.record.is_some_and(|record| publishes(record, cluster))
 }
 
 /// Whether the SamenessPolicies let this route share the host that it asks for. The hub checks this again,

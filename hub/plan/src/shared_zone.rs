@@ -57,7 +57,7 @@ pub(crate) fn state(facts: &Facts<'_>, owner: Option<&str>) -> NameState {
 
 /// What keeps the name from its owner, and whether that is more than a moment's wait.
 pub(crate) fn obstacle(facts: &Facts<'_>, plan: &Plan) -> Option<(String, bool)> {
-    let at_provider = facts.record.and_then(|record| record.status.as_ref()?.conditions.get(PROVIDER_SYNCED));
+    let at_provider = facts.status().and_then(|status| status.conditions.get(PROVIDER_SYNCED));
     match (&plan.name, at_provider.filter(|it| it.reason == CONFLICT)) {
         (NameState::Reserved | NameState::Given, _) => None,
         (NameState::Ruled(cause), _) => Some((cause.clone(), true)),

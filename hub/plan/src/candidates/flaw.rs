@@ -102,7 +102,7 @@ fn unattached(routes: &[&Route]) -> Option<Flaw> {
 /// Copies the last resorts from the DNSRecord into the plan, except where another cluster has taken the name.
 /// One where the owner has no Ingress is kept for the retention period, in case the Ingress is recreated.
 pub(super) fn recall_last_resorts(facts: &Facts<'_>, owned: &Owned<'_>, plan: &mut Plan) {
-    let Some(status) = facts.record.and_then(|record| record.status.as_ref()) else { return };
+    let Some(status) = facts.status() else { return };
     let give_up = status.unused_since.as_ref().map(|since| after(since.0, facts.retention));
     if let Some(time) = give_up.filter(|time| *time > facts.now && !status.last_resorts.is_empty()) {
         plan.expire_at(time);

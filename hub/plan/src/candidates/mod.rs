@@ -118,7 +118,7 @@ fn recall(facts: &Facts<'_>) -> Candidates {
         let addresses = endpoint.targets.iter().filter_map(|target| target.parse::<IpAddr>().ok());
         last_published.entry(endpoint.set_identifier.clone()).or_default().extend(addresses);
     }
-    let notes = facts.record.iter().flat_map(|record| &record.status).flat_map(|status| &status.probes);
+    let notes = facts.status().into_iter().flat_map(|status| &status.probes);
     let last_withdrawn = crate::answer::health::balancer::withdrawals(notes);
     Candidates { host: facts.host.clone(), clusters: BTreeMap::new(), last_published, last_withdrawn }
 }

@@ -7,7 +7,7 @@ use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
 use kube::{Api, Client, core::Status};
-use plan::removals::inherit;
+use plan::{publishes, removals::inherit};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -100,11 +100,11 @@ impl Standby<'_> {
         if !index.slices(self.name).is_empty() {
             until(|| index.cluster(holder).is_some_and(|holder| holder.is_connected())).await;
             let has_caught_up = || {
-                index.hosts().iter().filter_map(|host| index.host(host).record).all(|record| {
-                    let publishes =
-                        |cluster| record.spec.endpoints.iter().any(|it| it.set_identifier == cluster);
-                    !publishes(self.name) || publishes(holder)
-                })
+                index
+                    .hosts()
+                    .iter()
+                    .filter_map(|host| index.host(host).record)
+                    .all(|record| !publishes(&record, self.name) || publishes(&record, holder))
             };
             let _ = timeout(HANDOVER, until(has_caught_up)).await;
         }

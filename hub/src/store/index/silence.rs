@@ -4,13 +4,13 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use fleetgate_shared::{
-    api::{DNSRecord, RouteSlice, WorkloadCluster},
+    api::{RouteSlice, WorkloadCluster},
     host_naming::Host,
     kubernetes::{client, table::Change},
     route::Route,
 };
 use kube::api::ListParams;
-use plan::{HUB, silence::recalled_route};
+use plan::{HUB, publishes, silence::recalled_route};
 
 use super::{
     Index, Indexed,
@@ -100,20 +100,14 @@ impl State {
             if missing.is_empty() {
                 continue;
             }
-            let publishes =
-                |record: &DNSRecord| record.spec.endpoints.iter().any(|it| it.set_identifier == cluster);
-            let recalled =
-                self.records.iter().filter(|(_, record)| publishes(record)).filter_map(|(name, record)| {
-                    let host = index.host_named(name)?;
-                    let route = recalled_route(
-                        record,
-                        &cluster,
-                        self.keys.get(&source::name(&host)).map(|it| &**it),
-                    )?;
-                    let mut known = self.routes.get(&host).into_iter().flatten();
-                    (!known.any(|(asker, route)| *asker == cluster && !route.mention))
-                        .then_some((host, route))
-                });
+            let published = self.records.iter().filter(|(_, record)| publishes(record, &cluster));
+            let recalled = published.filter_map(|(name, record)| {
+                let host = index.host_named(name)?;
+                let route =
+                    recalled_route(record, &cluster, self.keys.get(&source::name(&host)).map(|it| &**it))?;
+                let mut known = self.routes.get(&host).into_iter().flatten();
+                (!known.any(|(asker, route)| *asker == cluster && !route.mention)).then_some((host, route))
+            });
             let recalled: Vec<(Host, Route)> = recalled.collect();
             for name in missing {
                 for (host, route) in &recalled {
