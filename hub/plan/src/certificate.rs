@@ -1,10 +1,10 @@
 //! When a certificate is replaced, and what its Certificate says.
 
-use kube_core::ObjectMeta;
 use std::{sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube_core::ObjectMeta;
 use model::{
     api::{Certificate, Finding},
     protocol::KeyPair,

@@ -77,33 +77,11 @@ pub fn updated(
     };
     status.conditions.set(READY, &ready, now);
     status.conditions.put(CUSTOM_HOSTS_READY, custom_hosts(host, plan, progress.uncertified), now);
-    let pending = Finding::no(PENDING, "The provider does not have the last change yet.");
     match progress.publication {
         // There is no result from the provider yet. The previous leader's condition holds while the endpoints
         // are the same.
         Some(None) if record.spec.endpoints == stored.spec.endpoints => {}
-        Some(None) => status.conditions.set(PROVIDER_SYNCED, &pending, now),
-        Some(Some(Publication::Done { published_digest, .. }))
-            if *published_digest != plan.published_digest() =>
-        {
-            status.conditions.set(PROVIDER_SYNCED, &pending, now);
-        }
-        Some(Some(Publication::Done { caveat: Some(caveat), .. })) => {
-            status.conditions.set(PROVIDER_SYNCED, &Finding::yes(NO_HEALTH_CHECK, caveat.clone()), now);
-        }
-        Some(Some(Publication::Done { .. })) => {
-            status.conditions.set(
-                PROVIDER_SYNCED,
-                &Finding::yes("Synced", "The provider has these records."),
-                now,
-            );
-        }
-        Some(Some(Publication::Failed { reason, message })) => {
-            status.conditions.set(PROVIDER_SYNCED, &Finding::no(reason, message.clone()), now);
-        }
-        Some(Some(Publication::OnlyChallenges { conflict, .. })) => {
-            status.conditions.set(PROVIDER_SYNCED, &Finding::no(CONFLICT, conflict.clone()), now);
-        }
+        Some(publication) => status.conditions.set(PROVIDER_SYNCED, &provider_synced(plan, publication), now),
         None => status.conditions.remove(PROVIDER_SYNCED),
     }
     record
@@ -128,6 +106,24 @@ pub fn with_traffic(stored: &DNSRecord, host: &Host, plan: &Plan, ttl: u32, now:
 pub fn weight(endpoint: &Endpoint) -> u32 {
     let property = endpoint.provider_specific.iter().find(|property| property.name == WEIGHT);
     property.and_then(|property| property.value.parse().ok()).unwrap_or(0)
+}
+
+fn provider_synced(plan: &Plan, publication: Option<&Publication>) -> Finding {
+    match publication {
+        Some(Publication::Done { published_digest, caveat, .. })
+            if *published_digest == plan.published_digest() =>
+        {
+            match caveat {
+                Some(caveat) => Finding::yes(NO_HEALTH_CHECK, caveat.clone()),
+                None => Finding::yes("Synced", "The provider has these records."),
+            }
+        }
+        Some(Publication::Done { .. }) | None => {
+            Finding::no(PENDING, "The provider does not have the last change yet.")
+        }
+        Some(Publication::Failed { reason, message }) => Finding::no(reason, message.clone()),
+        Some(Publication::OnlyChallenges { conflict, .. }) => Finding::no(CONFLICT, conflict.clone()),
+    }
 }
 
 fn custom_hosts(host: &Host, plan: &Plan, uncertified: Option<&str>) -> Option<Finding> {

@@ -39,11 +39,11 @@ pub struct Layout<'a> {
 impl Answer {
     /// `None` if the host needs more records than Route 53 takes.
     pub fn layout(&self) -> Option<Layout<'_>> {
-        let clients = || self.placements.values().filter_map(|placement| placement.clients.as_deref());
-        let countries = clients().flat_map(|it| &it.countries).filter_map(|code| geography::country(code));
+        let countries =
+            self.clients().flat_map(|it| &it.countries).filter_map(|code| geography::country(code));
         let countries = countries.filter(|code| !UNKNOWN_COUNTRIES.contains(code)).map(Location::Country);
         let continents =
-            clients().flat_map(|it| &it.continents).filter_map(|code| geography::continent(code));
+            self.clients().flat_map(|it| &it.continents).filter_map(|code| geography::continent(code));
         let locations: BTreeSet<Location> =
             countries.chain(continents.map(Location::Continent)).chain([Location::Default]).collect();
         if locations.len() == 1 {

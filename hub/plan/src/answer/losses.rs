@@ -1,6 +1,6 @@
 //! Which of a host's weights and nearest clusters some server of the zone cannot follow.
 
-use model::api::{Clients, DNSRecord, Finding};
+use model::api::{DNSRecord, Finding};
 
 use super::{
     Answer,
@@ -63,7 +63,7 @@ fn bad_clients(plan: &Plan) -> Option<String> {
 }
 
 fn without_database(answer: &Answer, servers: &Servers) -> Option<String> {
-    clients(answer).find(|clients| clients.has_regions())?;
+    answer.clients().find(|clients| clients.has_regions())?;
     // With a provider, clients do not ask the hub.
     let is_hub_lacking = servers.hub.lacks_geo_database && servers.provider.is_none();
     let lacking = named(is_hub_lacking, servers, |it| it.lacks_geo_database)?;
@@ -90,9 +90,9 @@ fn at_route53(answer: &Answer) -> Option<String> {
         ));
     };
     let is_unknown = |code: &String| UNKNOWN_COUNTRIES.iter().any(|it| it.eq_ignore_ascii_case(code));
-    let unknown = clients(answer).flat_map(|it| &it.countries).find(|code| is_unknown(code));
+    let unknown = answer.clients().flat_map(|it| &it.countries).find(|code| is_unknown(code));
     let losses = [
-        (clients(answer).any(|it| !it.networks.is_empty()))
+        (answer.clients().any(|it| !it.networks.is_empty()))
             .then(|| "Route 53 finds the nearest cluster regardless of spec.clients.networks.".to_owned()),
         unknown.map(|code| format!("Route 53 does not know the country {}.", code.to_uppercase())),
         layout.has_gap.then(|| {
@@ -122,10 +122,6 @@ fn steering(answer: &Answer) -> Option<&'static str> {
         (false, true) => Some("the nearest cluster"),
         (false, false) => None,
     }
-}
-
-fn clients(answer: &Answer) -> impl Iterator<Item = &Clients> {
-    answer.placements.values().filter_map(|placement| placement.clients.as_deref())
 }
 
 fn named(with_hub: bool, servers: &Servers, is_meant: fn(&Abilities) -> bool) -> Option<String> {

@@ -115,6 +115,11 @@ impl Answer {
         Nearest { clusters: next.iter().map(|it| it.published).collect(), closeness, scope: scope.max(wider) }
     }
 
+    /// The `spec.clients` of each published cluster that has any. Empty if every client gets the same clusters.
+    pub(super) fn clients(&self) -> impl Iterator<Item = &Clients> {
+        self.placements.values().filter_map(|placement| placement.clients.as_deref())
+    }
+
     pub(crate) fn nearest_notes(&self) -> Vec<NearestNote> {
         let note = |(cluster, placement): (&String, &Placement)| NearestNote {
             cluster: cluster.clone(),

@@ -15,7 +15,7 @@ use crate::{
 
 pub const FOREIGN_RULE: &str = "ForeignRule";
 pub const TLS_NOT_SERVED: &str = "TlsNotServed";
-pub const NOT_GIVEN: &str = "NameNotGiven";
+pub(crate) const NOT_GIVEN: &str = "NameNotGiven";
 pub const NOT_ATTACHED: &str = "NotAttached";
 pub const SPLIT_HOST: &str = "SplitHost";
 

@@ -70,20 +70,20 @@ pub(crate) fn select<'a>(facts: &Facts<'_>, owned: &Owned<'a>, plan: &mut Plan) 
         };
         plan.splits.extend(split::explain(routes, false).map(|cause| (cluster.to_owned(), cause)));
         let default = WorkloadClusterSpec::default();
-        let steering = facts.fleet.cluster(cluster).map_or(&default, |cluster| &cluster.spec);
+        let spec = facts.fleet.cluster(cluster).map_or(&default, |cluster| &cluster.spec);
         let candidate = Candidate {
-            targets: targets(facts, steering, &serving, plan).into_iter().collect(),
-            check: Some(check_for(&serving)).filter(|check| steering.probes && !check.off),
-            is_drained: steering.drained,
-            priority: steering.priority,
-            weight: steering.weight.try_into().unwrap_or(0),
+            targets: targets(facts, spec, &serving, plan).into_iter().collect(),
+            check: Some(check_for(&serving)).filter(|check| spec.probes && !check.off),
+            is_drained: spec.drained,
+            priority: spec.priority,
+            weight: spec.weight.try_into().unwrap_or(0),
             steering: serving.iter().map(|route| route.steering).reduce(Steering::with).unwrap_or_default(),
             no_endpoints: no_endpoints(&serving),
             flaw,
-            clients: steering.clients.clone().filter(|clients| !clients.is_empty()),
+            clients: spec.clients.clone().filter(|clients| !clients.is_empty()),
         };
         selection.candidates.clusters.insert(cluster.into(), candidate);
-        let has_address = |route: &Route| has_fixed_addresses(steering, route) || !route.addresses.is_empty();
+        let has_address = |route: &Route| has_fixed_addresses(spec, route) || !route.addresses.is_empty();
         selection.serving.extend(serving.into_iter().map(|route| (cluster, route, has_address(route))));
     }
     lost_keys::withdraw(facts, keyless, &mut selection, plan);
@@ -159,18 +159,18 @@ fn no_endpoints(serving: &[&Route]) -> Option<String> {
 }
 
 /// The cluster's own addresses stand for its Ingress controller or Gateway. Each Service has a load balancer of its own.
-fn has_fixed_addresses(steering: &WorkloadClusterSpec, route: &Route) -> bool {
-    !steering.addresses.is_empty() && route.kind != RouteType::Service
+fn has_fixed_addresses(spec: &WorkloadClusterSpec, route: &Route) -> bool {
+    !spec.addresses.is_empty() && route.kind != RouteType::Service
 }
 
 fn targets(
     facts: &Facts<'_>,
-    steering: &WorkloadClusterSpec,
+    spec: &WorkloadClusterSpec,
     serving: &[&Route],
     plan: &mut Plan,
 ) -> Vec<String> {
-    if serving.iter().any(|route| has_fixed_addresses(steering, route)) {
-        return steering.addresses.clone();
+    if serving.iter().any(|route| has_fixed_addresses(spec, route)) {
+        return spec.addresses.clone();
     }
     serving
         .iter()

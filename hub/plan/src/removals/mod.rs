@@ -136,9 +136,12 @@ impl<'a> Review<'a> {
         self.seen.requests.confirm.contains(&id(cause, subject, terms))
     }
 
+    fn stored_wait(&self, cause: Cause, subject: &str) -> Option<&'a Wait> {
+        self.stored.waiting.iter().find(|wait| wait.cause == cause && wait.subject == subject)
+    }
+
     fn wait(&mut self, cause: Cause, subject: &str, terms: &str, message: String) {
-        let known = self.stored.waiting.iter().find(|wait| wait.cause == cause && wait.subject == subject);
-        let since = known.map_or(self.seen.now, |known| known.since);
+        let since = self.stored_wait(cause, subject).map_or(self.seen.now, |known| known.since);
         let id = id(cause, subject, terms);
         self.next.waiting.push(Wait { id, cause, subject: subject.into(), message, since });
     }

@@ -121,8 +121,7 @@ impl<'a> Review<'a> {
             let (namespaces, clusters): (Vec<&str>, Vec<&BTreeSet<String>>) =
                 own.map(|(namespace, clusters)| (namespace.as_str(), clusters)).unzip();
             let clusters: BTreeSet<&str> = clusters.into_iter().flatten().map(String::as_str).collect();
-            let was_waiting =
-                self.stored.waiting.iter().any(|it| it.cause == Cause::DeletedPolicy && it.subject == name);
+            let was_waiting = self.stored_wait(Cause::DeletedPolicy, name).is_some();
             if !was_waiting && !self.has_passed(GRACE, deleted_at) {
                 continue;
             }

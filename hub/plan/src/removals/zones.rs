@@ -221,8 +221,7 @@ impl Review<'_> {
         let moves_hosts = entry.had_classes || outer.is_some();
         let counts = |host: &&HostUse| moves_hosts || host.serving().next().is_some();
         let hosts = Vec::from_iter(self.hosts().iter().filter(is_in_it).filter(counts));
-        let was_waiting =
-            self.stored.waiting.iter().any(|it| it.cause == Cause::Zone && it.subject == domain.as_str());
+        let was_waiting = self.stored_wait(Cause::Zone, domain.as_str()).is_some();
         let waits = !hosts.is_empty() && (moves_hosts || was_waiting || self.exceeds_limit());
         if waits && !self.is_confirmed(Cause::Zone, domain.as_str(), "") {
             let fate = if moves_hosts { "move or stop resolving" } else { "stop resolving" };

@@ -38,7 +38,7 @@ pub fn revision_for<'a>(webhook: &'a FleetWebhook, cluster: &WorkloadCluster) ->
 
 /// Whether the cluster is selected but the first rollout has not reached it. Any configuration that it has is
 /// then kept: restoring a backup drops the status, and must not take a working webhook out of the clusters.
-pub fn is_undecided(webhook: &FleetWebhook, cluster: &WorkloadCluster) -> bool {
+pub(crate) fn is_undecided(webhook: &FleetWebhook, cluster: &WorkloadCluster) -> bool {
     webhook.spec.cluster_selector.selects(cluster.labels())
         && revision_for(webhook, cluster).is_none()
         && webhook.status.as_ref().is_none_or(|status| status.halt.is_none())
