@@ -65,7 +65,7 @@ impl Election {
     pub(crate) async fn win(&mut self) {
         loop {
             match self.take().await {
-                Ok(true) if self.fence.open_until().is_some() => return,
+                Ok(true) if self.fence.is_open() => return,
                 Ok(_) => sleep(POLL_EVERY).await,
                 Err(error) => {
                     tracing::warn!(cause = advise(&error), "cannot take the Lease");

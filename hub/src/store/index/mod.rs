@@ -1,7 +1,6 @@
 //! Every replica's cache of the hub's objects, and of each host's plan. Watches feed it, and each change plans
 //! again just the hosts that it touches. It decides nothing and writes nothing.
 
-mod abilities;
 mod feed;
 mod findings;
 mod freshness;
@@ -136,7 +135,7 @@ impl Index {
             record: state.records.get(host.as_str()).cloned(),
             certificate: state.certificates.get(host.as_str()).cloned(),
             key: state.key_of(host).cloned(),
-            own_key: state.keys.get(&source::name(host)).cloned(),
+            own_key: state.own_key(host).cloned(),
             uses_wildcard: shared.is_some(),
             publication: state.publications.get(published).cloned(),
             issue_failure: state.issue_failures.get(shared.as_ref().unwrap_or(host)).cloned(),
@@ -159,19 +158,13 @@ impl Index {
     /// Whether the cluster has reported this Ingress for the host. The cluster must match, so that one cluster's
     /// webhook call cannot affect another's Ingress.
     pub(crate) fn has_route(&self, host: &Host, cluster: &str, uid: &str) -> bool {
-        self.state
-            .read()
-            .routes
-            .get(host)
-            .into_iter()
-            .flatten()
-            .any(|known| known.0 == cluster && known.1.uid == uid)
+        self.state.read().routes_of(host).iter().any(|known| known.0 == cluster && known.1.uid == uid)
     }
 
     /// Whether the cluster has reported a copy of the host's key in this namespace.
     pub(crate) fn has_copy(&self, host: &Host, cluster: &str, namespace: &str) -> bool {
         let state = self.state.read();
-        let mut routes = state.routes.get(host).into_iter().flatten();
+        let mut routes = state.routes_of(host).iter();
         routes.any(|known| {
             known.0 == cluster && known.1.namespace == namespace && known.1.key == KeyState::Copied
         })
@@ -194,10 +187,7 @@ impl Index {
         let certified = self.plans.iter().filter(|plan| state.delivers && plan.needs_certificate);
         // A wildcard counts once.
         let leaves = certified.filter(|plan| state.wildcard_of(plan.key()).is_none()).map(|plan| {
-            state
-                .keys
-                .get(&source::name(plan.key()))?
-                .leaf_for(plan.owner.as_deref().unwrap_or(wildcard::OWNER))
+            state.own_key(plan.key())?.leaf_for(plan.owner.as_deref().unwrap_or(wildcard::OWNER))
         });
         leaves.map(|leaf| leaf.map(|leaf| (leaf.not_before, leaf.not_after))).collect()
     }
@@ -289,7 +279,7 @@ impl Index {
     pub(crate) fn stale_copies(&self, host: &Host) -> Vec<String> {
         let (state, plan) = (self.state.read(), self.plan(host.as_str()).unwrap_or_default());
         let digest = state.key_of(host).map(|key| key.pair.digest());
-        let routes = state.routes.get(host).into_iter().flatten();
+        let routes = state.routes_of(host).iter();
         let stale = routes
             .filter(|(cluster, route)| plan.answer.is_published(cluster) && is_stale(route, digest.as_ref()));
         stale.map(|(cluster, _)| cluster.clone()).collect()

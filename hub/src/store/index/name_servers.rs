@@ -10,7 +10,10 @@ use fleetgate_shared::{
 };
 use futures::StreamExt;
 use kube::api::ListParams;
-use plan::{Plan, answer::Observations};
+use plan::{
+    Plan,
+    answer::{Observations, losses::Abilities},
+};
 
 use super::{Index, Indexed, state::State};
 use crate::store::{
@@ -19,6 +22,16 @@ use crate::store::{
 };
 
 impl State {
+    /// What the name servers have said of their flags, for the hosts' condition `SteeringApplied`.
+    pub(super) fn abilities(&self) -> Vec<(String, Abilities)> {
+        let reported = self.name_servers.iter().filter_map(|(name, it)| Some((name, it.status.as_ref()?)));
+        let abilities = reported.map(|(name, status)| {
+            let (lacks_geo_database, allows_transfers) = (status.lacks_geo_database, status.allows_transfers);
+            (name.into(), Abilities { lacks_geo_database, allows_transfers })
+        });
+        abilities.collect()
+    }
+
     pub(super) fn note_version<V>(&mut self, kind: &str, change: &Change<V>) {
         // An empty list has no version. It also stands in for a kind whose CRD was deleted.
         if change.version() == 0 {
@@ -38,6 +51,10 @@ impl Index {
 
     pub(crate) fn name_servers(&self) -> Vec<Arc<NameServer>> {
         self.state.read().name_servers.values().cloned().collect()
+    }
+
+    pub(crate) fn abilities_of_name_servers(&self) -> Vec<(String, Abilities)> {
+        self.state.read().abilities()
     }
 
     /// Runs `read` on the plans of one moment, with the look-ups that they were made from.

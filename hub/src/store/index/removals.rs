@@ -38,7 +38,9 @@ impl Removals {
         flags: Option<&Flags>,
         scope: &mut Scope,
     ) {
-        flags.inspect(|flags| scope.coverage = flags.coverage());
+        if let Some(flags) = flags {
+            scope.coverage = flags.coverage();
+        }
         let Some(ledger) = &self.ledger else { return };
         let wanted = std::mem::replace(&mut scope.sameness, ledger.sameness(cluster));
         if wanted == scope.sameness {

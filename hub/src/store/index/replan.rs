@@ -10,7 +10,6 @@ use jiff::Timestamp;
 use plan::{Facts, Plan, delivery, grants::Grants, wildcard};
 
 use super::{Index, kinds::Touched, state::State};
-use crate::store::source;
 
 /// A host with at most this many routes is planned without a debounce.
 const FEW_ROUTES: usize = 32;
@@ -32,7 +31,7 @@ impl Index {
             .then(|| self.plan_duration.start_timer());
         touched.clusters.iter().for_each(|cluster| self.replan_cluster(state, cluster));
         for host in touched.hosts {
-            let routes = state.routes.get(&host).map_or(0, Vec::len);
+            let routes = state.routes_of(&host).len();
             if routes > FEW_ROUTES && self.plans.contains_key(&host) {
                 state.debounced.insert(host.clone());
                 self.replans.add(host);
@@ -49,7 +48,7 @@ impl Index {
             let (mut state, _timer) = (self.state.write(), self.plan_duration.start_timer());
             self.replan_host(&mut state, &host);
             self.settle_wildcards(&mut state);
-            let routes = state.routes.get(&host).map_or(0, Vec::len);
+            let routes = state.routes_of(&host).len();
             if state.debounced.remove(&host) {
                 Outcome::Pause(DEBOUNCE_PER_ROUTE.mul_f64(routes as f64))
             } else {
@@ -106,9 +105,8 @@ impl Index {
             self.subscriptions.host_changed(host);
             return;
         }
-        let (now, routes) = (Timestamp::now(), state.routes.get(host).into_iter().flatten());
-        let (record, key) =
-            (state.records.get(host.as_str()).cloned(), state.keys.get(&source::name(host)).cloned());
+        let (now, routes) = (Timestamp::now(), state.routes_of(host).iter());
+        let (record, key) = (state.records.get(host.as_str()).cloned(), state.own_key(host).cloned());
         let zone = self.zone_of(host);
         let facts = Facts {
             routes: routes.map(|(cluster, route)| (cluster.as_str(), route)).collect(),

@@ -16,7 +16,7 @@ use super::{
     Index, Indexed,
     state::{Silence, State},
 };
-use crate::store::{hub_cluster::HubCluster, source};
+use crate::store::hub_cluster::HubCluster;
 
 /// An API server that is starting also answers 404 for a kind, so a CRD counts as deleted only after several tries.
 const TRIES: usize = 3;
@@ -103,9 +103,8 @@ impl State {
             let published = self.records.iter().filter(|(_, record)| publishes(record, &cluster));
             let recalled = published.filter_map(|(name, record)| {
                 let host = index.host_named(name)?;
-                let route =
-                    recalled_route(record, &cluster, self.keys.get(&source::name(&host)).map(|it| &**it))?;
-                let mut known = self.routes.get(&host).into_iter().flatten();
+                let route = recalled_route(record, &cluster, self.own_key(&host).map(Arc::as_ref))?;
+                let mut known = self.routes_of(&host).iter();
                 (!known.any(|(asker, route)| *asker == cluster && !route.mention)).then_some((host, route))
             });
             let recalled: Vec<(Host, Route)> = recalled.collect();

@@ -32,7 +32,7 @@ use plan::{
     zone::Zones,
 };
 
-use crate::store::{followed::Followed, identity::Identity, ledger::StoredLedger, versions::Recency};
+use crate::store::{followed::Followed, identity::Identity, ledger::StoredLedger, source, versions::Recency};
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -116,6 +116,16 @@ pub(super) struct Silence {
 }
 
 impl State {
+    /// The routes that ask for the host, each with its cluster.
+    pub(super) fn routes_of(&self, host: &Host) -> &[(String, Route)] {
+        self.routes.get(host).map(Vec::as_slice).unwrap_or_default()
+    }
+
+    /// The key that is stored under the host's name, even if the zone's wildcard serves the host.
+    pub(super) fn own_key(&self, host: &Host) -> Option<&Arc<SourceKey>> {
+        self.keys.get(&source::name(host))
+    }
+
     pub(super) fn remove_route(&mut self, host: &Host, cluster: &str, route: &Route) {
         let Some(routes) = self.routes.get_mut(host) else { return };
         if let Some(position) = routes.iter().position(|known| known.0 == cluster && known.1 == *route) {

@@ -3,10 +3,7 @@
 
 use std::{mem::take, sync::Arc};
 
-use fleetgate_shared::{
-    api::Finding,
-    host_naming::{Host, Zone},
-};
+use fleetgate_shared::host_naming::{Host, Zone};
 use plan::{
     Facts, Plan,
     certificate::SourceKey,
@@ -18,7 +15,6 @@ use super::{
     Index,
     state::{State, parent},
 };
-use crate::store::source;
 
 impl State {
     /// The name under which the wildcard is stored, if that serves the host.
@@ -29,7 +25,7 @@ impl State {
 
     /// The key that the host's clusters are given.
     pub(super) fn key_of(&self, host: &Host) -> Option<&Arc<SourceKey>> {
-        self.keys.get(&source::name(self.wildcard_of(host).as_ref().unwrap_or(host)))
+        self.own_key(self.wildcard_of(host).as_ref().unwrap_or(host))
     }
 }
 
@@ -40,7 +36,7 @@ impl Index {
         if plan.owner.is_none() || !domain.is_parent_of(host) || *domain == self.zones().default.domain {
             return None;
         }
-        let key = |host: &Host| state.keys.get(&source::name(host)).map(Arc::as_ref);
+        let key = |host: &Host| state.own_key(host).map(Arc::as_ref);
         Some(Member::new(facts, plan, key(host), key(&wildcard::host(domain)?)))
     }
 
@@ -61,7 +57,7 @@ impl Index {
         let zone = state.wildcards.get(parent(wildcard.as_str()));
         zone.into_iter().flat_map(|zone| zone.members.keys()).any(|host| {
             let plan = self.plan(host.as_str()).unwrap_or_default();
-            state.routes.get(host).into_iter().flatten().any(|(cluster, route)| {
+            state.routes_of(host).iter().any(|(cluster, route)| {
                 route.key_digest.as_deref() == Some(digest) && plan.answer.is_published(cluster)
             })
         })
@@ -92,7 +88,7 @@ impl Index {
 
     fn settle(&self, state: &mut State, zone: &ServedZone, zones: &Zones) {
         let (domain, Some(host)) = (zone.domain.as_str(), wildcard::host(&zone.domain)) else { return };
-        let (has_key, former) = (state.keys.get(&source::name(&host)).is_some(), self.plan(host.as_str()));
+        let (has_key, former) = (state.own_key(&host).is_some(), self.plan(host.as_str()));
         let has_traces = has_key || former.is_some() || state.certificates.get(host.as_str()).is_some();
         let matters = zone.wildcard
             || has_traces
@@ -101,7 +97,7 @@ impl Index {
         // An offer costs a pass over the zone's hosts.
         if !matters && known.offer.is_none() {
             known.is_stale = false;
-            return self.note_wildcard(state, zone, None);
+            return self.store_zone_finding(state, &zone.domain, wildcard::CONDITION, None);
         }
         let in_force = state.assignments.values().map(|assignment| &assignment.scope.sameness);
         let offer = Offer::new(zone, zones, known.members.values(), in_force, state.removals.wanted.values());
@@ -123,7 +119,7 @@ impl Index {
         }
         let failure = state.issue_failures.get(&host).map(String::as_str);
         let finding = offer.finding(zone, plan.needs_certificate, failure);
-        self.note_wildcard(state, zone, finding);
+        self.store_zone_finding(state, &zone.domain, wildcard::CONDITION, finding);
 
         let plan = plan.needs_certificate.then(|| Arc::new(plan));
         if plan != former || (has_changed && matters) {
@@ -132,13 +128,6 @@ impl Index {
                 None => drop(self.plans.remove(&host)),
             }
             self.subscriptions.host_changed(&host);
-        }
-    }
-
-    fn note_wildcard(&self, state: &mut State, zone: &ServedZone, finding: Option<Finding>) {
-        let findings = state.zone_findings.entry(zone.domain.clone()).or_default();
-        if findings.insert(wildcard::CONDITION, finding.clone()) != Some(finding) {
-            self.subscriptions.fleet_changed();
         }
     }
 }

@@ -50,7 +50,7 @@ impl Index {
     /// Why the namespace cannot be given this name of a shared zone.
     pub(crate) fn rival(&self, host: &Host, namespace: &str, guests: &[String]) -> Option<String> {
         let state = self.state.read();
-        let routes = state.routes.get(host).into_iter().flatten().map(|(_, route)| route);
+        let routes = state.routes_of(host).iter().map(|(_, route)| route);
         shared_zone::rival(
             host.as_str(),
             namespace,
@@ -74,7 +74,16 @@ impl Index {
     /// Notes a condition for the zone's ManagedZone, or with `None` that it does not apply. Until a task has said either
     /// in this process, the stored condition stays.
     pub(crate) fn note_zone(&self, domain: &Zone, condition: &'static str, finding: Option<Finding>) {
-        let mut state = self.state.write();
+        self.store_zone_finding(&mut self.state.write(), domain, condition, finding);
+    }
+
+    pub(super) fn store_zone_finding(
+        &self,
+        state: &mut State,
+        domain: &Zone,
+        condition: &'static str,
+        finding: Option<Finding>,
+    ) {
         let former =
             state.zone_findings.entry(domain.clone()).or_default().insert(condition, finding.clone());
         if former != Some(finding) {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Template;
+use crate::store::service::canonical;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum Endpoint {
@@ -24,14 +25,8 @@ impl Endpoint {
             Self::Unknown => None,
             Self::Missing(_) => Some("localhost".into()),
             Self::Known { template, .. } => {
-                let host = template
-                    .url
-                    .parse::<http::Uri>()
-                    .ok()?
-                    .host()?
-                    .trim_matches(['[', ']'])
-                    .to_ascii_lowercase();
-                Some(host.parse::<std::net::IpAddr>().map_or(host, |address| address.to_string()))
+                let url = template.url.parse::<http::Uri>().ok()?;
+                Some(canonical(url.host()?.trim_matches(['[', ']'])))
             }
         }
     }
