@@ -117,16 +117,8 @@ impl Lookups {
     pub(crate) async fn leads_somewhere(&self, zone: &str, name: &str) -> Option<bool> {
         let (zone, name) = (absolute(zone).ok()?, absolute(name).ok()?);
         let delegation = self.delegation(zone, &name, Reach::private(self.server)).await;
-        let firsts = delegation.servers.iter().filter_map(|addresses| addresses.first().copied());
-        let addresses = Vec::from_iter(firsts.take(SERVERS_TRIED));
         for kind in [RecordType::A, RecordType::AAAA, RecordType::CNAME] {
-            let mut reply = None;
-            for address in &addresses {
-                reply = self.ask_at(*address, &delegation.zone, &name, kind, REMEMBERED).await;
-                if reply.is_some() {
-                    break;
-                }
-            }
+            let reply = self.first_reply(&delegation, &name, kind).await;
             let is_found = match reply {
                 Some(Reply::Records(records)) => !records.is_empty(),
                 Some(Reply::Referral(_)) => true,
@@ -145,22 +137,27 @@ impl Lookups {
         self.ask_each(&self.locate(zone.clone(), servers, reach).await, &name).await.unwrap_or_default()
     }
 
-    /// The servers are tried in a fixed order, so that a proof does not come and go while they differ.
+    /// Follows referrals down from the zone at or above `start`.
     async fn first_answer(&self, start: Name, name: &Name, record_type: RecordType) -> Option<Vec<Record>> {
         let reach = Reach::public(self.server);
         let mut delegation = self.delegation(start, name, reach).await;
         for _ in 0..MAX_REFERRALS {
-            let firsts = delegation.servers.iter().filter_map(|addresses| addresses.first().copied());
-            let mut reply = None;
-            for address in Vec::from_iter(firsts.take(SERVERS_TRIED)) {
-                reply = self.ask_at(address, &delegation.zone, name, record_type, REMEMBERED).await;
-                if reply.is_some() {
-                    break;
-                }
-            }
+            let reply = self.first_reply(&delegation, name, record_type).await;
             match reply? {
                 Reply::Records(records) => return Some(records),
                 Reply::Referral(cut) => delegation = self.discover(cut, name, reach).await,
+            }
+        }
+        None
+    }
+
+    /// The servers are tried in a fixed order, so that a proof does not come and go while they differ.
+    async fn first_reply(&self, delegation: &Delegation, name: &Name, kind: RecordType) -> Option<Reply> {
+        let firsts = delegation.servers.iter().filter_map(|addresses| addresses.first().copied());
+        for address in Vec::from_iter(firsts.take(SERVERS_TRIED)) {
+            let reply = self.ask_at(address, &delegation.zone, name, kind, REMEMBERED).await;
+            if reply.is_some() {
+                return reply;
             }
         }
         None
