@@ -7,8 +7,10 @@ use fleetgate_shared::{
     gateway::MAX_GATEWAYS,
     host_naming::{Zone, is_label},
     protocol::{PolicyState, Report, WebhookState},
-    route::{ForeignRule, HealthCheck, MAX_CUSTOM_HOSTS, MAX_FOREIGN_RULES, MAX_SHARED_WITH, Route},
-    route::{MAX_ADDRESSES, MAX_MISSING_RULES},
+    route::{
+        ForeignRule, HealthCheck, MAX_ADDRESSES, MAX_CUSTOM_HOSTS, MAX_FOREIGN_RULES, MAX_MISSING_RULES,
+        MAX_SHARED_WITH, Route,
+    },
     scope::{MAX_CLOUD_CLASSES, NO_CLASS},
 };
 
@@ -52,37 +54,8 @@ fn check_report(zone: &Zone, report: &Report) -> Result<(), BadReport> {
     if report.epoch.as_ref().is_some_and(|epoch| !epoch.is_well_formed()) {
         return Err(BadReport::Text);
     }
-    let is_rule = |rule: &ForeignRule| is_label(&rule.namespace) && is_plain(&rule.host, b"-.*");
     let mut uids = HashSet::new();
-    let mut is_route = |route: &Route| {
-        is_label(&route.namespace)
-            && route.chosen.iter().all(|chosen| is_plain(chosen, b"-."))
-            && route.zone.iter().all(|zone| is_plain(zone.as_str(), b"-."))
-            && is_plain(&route.name, b"-.")
-            && is_plain(&route.uid, b"-")
-            && uids.insert(route.uid.clone())
-            && route.key_digest.as_deref().is_none_or(is_label)
-            && route.health.iter().all(HealthCheck::is_valid)
-            && route.steering.is_valid()
-            && !route.no_endpoints.as_ref().is_some_and(|down| is_too_long(&down.cause))
-            && route.custom_hosts.len() <= MAX_CUSTOM_HOSTS
-            && route.custom_hosts.iter().all(|name| zone.custom_host(name).as_ref() == Some(name))
-            && route.missing_rules.len() <= MAX_MISSING_RULES
-            && route.missing_rules.iter().all(|name| is_plain(name, b"-._"))
-            && route.split.iter().all(|split| is_plain(&split.yields_to, b"-."))
-            && route.addresses.len() <= MAX_ADDRESSES
-            && route.addresses.iter().all(|address| is_plain(address, b"-.:"))
-            && route.shared_with.len() <= MAX_SHARED_WITH
-            && route.shared_with.iter().all(|namespace| is_label(namespace))
-            && route.foreign_rules.len() <= MAX_FOREIGN_RULES
-            && route.foreign_rules.iter().all(is_rule)
-            && !route.tls_problem.as_deref().is_some_and(is_too_long)
-            && route
-                .unattached
-                .iter()
-                .all(|cause| is_plain(&cause.reason, b"") && !is_too_long(&cause.message))
-    };
-    if !report.routes.iter().all(&mut is_route) {
+    if !report.routes.iter().all(|route| is_route(zone, route) && uids.insert(&route.uid)) {
         return Err(BadReport::Route);
     }
     let names = report
@@ -118,4 +91,30 @@ fn check_report(zone: &Zone, report: &Report) -> Result<(), BadReport> {
         return Err(BadReport::Text);
     }
     Ok(())
+}
+
+fn is_route(zone: &Zone, route: &Route) -> bool {
+    let is_rule = |rule: &ForeignRule| is_label(&rule.namespace) && is_plain(&rule.host, b"-.*");
+    is_label(&route.namespace)
+        && route.chosen.iter().all(|chosen| is_plain(chosen, b"-."))
+        && route.zone.iter().all(|zone| is_plain(zone.as_str(), b"-."))
+        && is_plain(&route.name, b"-.")
+        && is_plain(&route.uid, b"-")
+        && route.key_digest.as_deref().is_none_or(is_label)
+        && route.health.iter().all(HealthCheck::is_valid)
+        && route.steering.is_valid()
+        && !route.no_endpoints.as_ref().is_some_and(|down| is_too_long(&down.cause))
+        && route.custom_hosts.len() <= MAX_CUSTOM_HOSTS
+        && route.custom_hosts.iter().all(|name| zone.custom_host(name).as_ref() == Some(name))
+        && route.missing_rules.len() <= MAX_MISSING_RULES
+        && route.missing_rules.iter().all(|name| is_plain(name, b"-._"))
+        && route.split.iter().all(|split| is_plain(&split.yields_to, b"-."))
+        && route.addresses.len() <= MAX_ADDRESSES
+        && route.addresses.iter().all(|address| is_plain(address, b"-.:"))
+        && route.shared_with.len() <= MAX_SHARED_WITH
+        && route.shared_with.iter().all(|namespace| is_label(namespace))
+        && route.foreign_rules.len() <= MAX_FOREIGN_RULES
+        && route.foreign_rules.iter().all(is_rule)
+        && !route.tls_problem.as_deref().is_some_and(is_too_long)
+        && route.unattached.iter().all(|cause| is_plain(&cause.reason, b"") && !is_too_long(&cause.message))
 }

@@ -163,20 +163,22 @@ impl Standby<'_> {
     /// Asks the cluster whether the account could serve it, and notes the answer in the roster.
     async fn try_out(&self, client: &Client) -> Result<(), Failure> {
         let pushes = self.pusher.index.cluster(self.name).is_none_or(|cluster| cluster.takes_pushes());
-        let to_push = pushes.then_some((ADMISSION, "mutatingwebhookconfigurations", &["create"][..]));
-        let mut outcome = Ok(());
-        for (group, resource, verbs) in RIGHTS.into_iter().chain(to_push) {
-            for verb in verbs {
-                if outcome.is_ok() {
-                    let asked = ask(client, group, resource, verb).await;
-                    outcome =
-                        asked.map_err(|source| Failure::Call { step: format!("{verb} {resource}"), source });
-                }
-            }
-        }
+        let outcome = check_rights(client, pushes).await;
         self.pusher.roster.send_modify(|roster| roster.note_trial(self.name, outcome.is_ok()));
         outcome
     }
+}
+
+/// Fails at the first right that the account lacks.
+async fn check_rights(client: &Client, pushes: bool) -> Result<(), Failure> {
+    let to_push = pushes.then_some((ADMISSION, "mutatingwebhookconfigurations", &["create"][..]));
+    for (group, resource, verbs) in RIGHTS.into_iter().chain(to_push) {
+        for verb in verbs {
+            let asked = ask(client, group, resource, verb).await;
+            asked.map_err(|source| Failure::Call { step: format!("{verb} {resource}"), source })?;
+        }
+    }
+    Ok(())
 }
 
 /// Fails with 403 if the account lacks the right, as the call itself would.

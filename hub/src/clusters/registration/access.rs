@@ -131,12 +131,15 @@ fn check_server(server: &str, has_credentials: bool) -> Result<(), &'static str>
         return Err("its server's URL holds a user; give the credentials in their own fields");
     }
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
     match url.scheme_str() {
         Some("https") => Ok(()),
-        Some("http") if is_local || !has_credentials => Ok(()),
+        Some("http") if is_local(host) || !has_credentials => Ok(()),
         _ => Err("its server is not an https URL, so the credentials would travel in the clear"),
     }
+}
+
+pub(super) fn is_local(host: &str) -> bool {
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 pub(super) fn entry<'a>(secret: &'a Secret, key: &str) -> Option<Result<Cow<'a, str>, String>> {

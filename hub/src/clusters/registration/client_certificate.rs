@@ -32,7 +32,7 @@ pub(crate) fn check(certificate: &str, key: &str) -> Result<(), String> {
             .into());
     }
     x509::key::read(key).map_err(|fault| format!("its client key {fault}"))?;
-    match fleetgate_shared::pem::certified_key(certificate, key) {
+    match pem::certified_key(certificate, key) {
         Some(_) => Ok(()),
         None => Err(
             "its client key is not that of its client certificate, or that has a critical extension which \

@@ -7,7 +7,6 @@
 mod signing;
 
 use std::{
-    net::IpAddr,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -19,6 +18,8 @@ use kube::{Client, Config, client::Body};
 use tokio::sync::Mutex;
 use tower::BoxError;
 use wildmatch::WildMatch;
+
+use super::access::is_local;
 
 /// The shortest time between two renewals, even if the credentials are short-lived or renewal keeps failing.
 const RENEW_AT_MOST_EVERY: Duration = Duration::from_secs(30);
@@ -93,8 +94,7 @@ impl Login {
     fn check(&self, config: &Config, limits: &Limits) -> Result<(), &'static str> {
         let url = &config.cluster_url;
         let host = url.host().unwrap_or_default().trim_matches(['[', ']']).to_ascii_lowercase();
-        let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
-        if !is_local && (url.scheme_str() != Some("https") || !matches(&limits.eks_servers, &host)) {
+        if !is_local(&host) && (url.scheme_str() != Some("https") || !matches(&limits.eks_servers, &host)) {
             return Err("it has awsAuthConfig, and its server is not an https URL that --eks-servers allows");
         }
         // A path could lead through an API server's proxy to someone's pod.
