@@ -79,7 +79,7 @@ impl Inheritance {
         self.clusters.keys()
     }
 
-    /// Lets go of the clusters on which the hub's word now counts, and says whether there was one. `reachable` gives
+    /// Drops the clusters for which the hub's candidates now apply, and returns whether it dropped any. `reachable` gives
     /// the clusters with an address that passes its probes.
     pub fn review(
         &mut self,

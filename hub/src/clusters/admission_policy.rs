@@ -2,7 +2,7 @@
 
 use fleetgate_shared::{api::Finding, protocol::PolicyState};
 
-/// It has no part in a cluster's state: without it the cluster works as before.
+/// This condition is only advice. A cluster for which it is false is served like any other.
 pub(crate) const CONDITION: &str = "DeploysWithoutHub";
 pub(crate) const IN_FORCE: &str = "PolicyInForce";
 pub(crate) const FORBIDDEN: &str = "Forbidden";

@@ -71,7 +71,7 @@ impl<'a> Slices<'a> {
         );
         let known = stored.iter().chain(&missing.known).map(Arc::as_ref);
         let mut wanted = plan::slices::split(self.cluster, routes, known, &missing.names);
-        // An emptied slice stays, because replicas take a deleted one for silence.
+        // An emptied slice stays, because replicas go on using the routes of a deleted one.
         for name in stored.iter().map(|slice| slice.name_any()).chain(missing.names.iter().cloned()) {
             wanted.entry(name).or_default();
         }
@@ -91,7 +91,8 @@ impl<'a> Slices<'a> {
         writes
             .extend(wanted.into_iter().map(|(name, routes)| slice(self.writer.hub.metadata(&name), routes)));
 
-        // Writing a missing slice ends its silence, so its routes must first be in any other slice that they move to.
+        // Replicas use a missing slice's former routes until it is written, so a route that moves to another slice
+        // must be written there first.
         let (last, first): (Vec<_>, Vec<_>) =
             writes.into_iter().partition(|slice| missing.names.contains(&slice.name_any()));
 
@@ -131,7 +132,7 @@ impl<'a> Slices<'a> {
 }
 
 /// Writes deleted slices again as they were, so that they do not wait for a cluster's next report. Only the leader may:
-/// another replica could take the slices of a leaving cluster for a slip.
+/// another replica could think that the slices of a leaving cluster were deleted by mistake.
 pub(crate) async fn restore_deleted(writer: Writer, index: Arc<Index>) {
     let (mut changed, mut backoff) = (index.subscriptions.fleet(), Backoff::default());
     loop {

@@ -141,6 +141,7 @@ impl StatusUpdate {
     }
 }
 
+/// Keeps a pushed cluster's WorkloadCluster in step with its Secret and with `pending_status`.
 pub(super) async fn keep(
     pusher: &Pusher,
     name: &str,

@@ -75,7 +75,7 @@ pub(super) async fn follow_pointers(
     }
 }
 
-/// The hosts of whose status `holds` gives something. They tell a new process what it could lose.
+/// Each host for whose DNSRecord `holds` returns a value. A new process learns from these which proofs it could lose.
 fn recorded<T>(index: &Index, holds: impl Fn(&DNSRecordStatus) -> Option<T>) -> Vec<(Host, T)> {
     let held = index.records().into_iter().filter_map(|record| {
         let held = holds(record.status.as_ref()?)?;

@@ -26,7 +26,7 @@ pub(crate) struct StoredLedger {
 }
 
 impl LedgerMap {
-    /// One without requests.
+    /// The ConfigMap has no requests, so writing it clears those that were stored.
     pub(crate) fn new(metadata: ObjectMeta, ledger: &Ledger) -> Self {
         let data = Some([(LEDGER_KEY.into(), json!(ledger).to_string())].into());
         Self(ConfigMap { metadata, data, ..ConfigMap::default() })

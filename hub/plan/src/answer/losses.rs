@@ -28,7 +28,7 @@ pub struct Abilities {
     pub allows_transfers: bool,
 }
 
-/// All that answers for the zone.
+/// Every server that answers for the zone.
 #[derive(Clone, Debug, Default)]
 pub struct Servers {
     pub provider: Option<Routing>,

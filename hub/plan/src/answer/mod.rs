@@ -81,8 +81,8 @@ pub trait Observations {
 pub struct Answer {
     /// Whether each cluster is published and, if not, why.
     pub standings: BTreeMap<String, Standing>,
-    /// The candidates whose addresses are not known to work, with what they would stand as for that alone. Some may
-    /// be drained, or published for lack of better ones.
+    /// The candidates whose addresses are not known to work, each with the standing that its probes alone give it.
+    /// Some may be drained, or published for lack of better ones.
     pub unproven: BTreeMap<String, Standing>,
     /// The candidates whose health path has not been fetched yet. One that was published before stays meanwhile.
     pub untried: BTreeSet<String>,

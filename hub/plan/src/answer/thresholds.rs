@@ -51,7 +51,7 @@ impl HealthTracker {
         Self { has_answered: health.has_answered() || health == Health::Moved, health, ..Self::default() }
     }
 
-    /// Whether a failure of the target would be news, because it has answered and is not down.
+    /// Whether the target is expected to pass, because it has answered before and is not down.
     pub fn is_trusted(&self) -> bool {
         self.has_answered && !matches!(self.health, Health::Down { .. })
     }

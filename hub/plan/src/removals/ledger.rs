@@ -29,7 +29,7 @@ const COUNTED: Duration = Duration::from_secs(3600);
 const MAX_ABSENTEES: usize = 500;
 const REMEMBERED: Duration = Duration::from_secs(30 * 24 * 3600);
 
-/// It names clusters by their own UIDs and hosts by their names, so it still applies in a restored hub.
+/// The ledger names clusters by their own UIDs and hosts by their names, so it still applies in a restored hub.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Ledger {
@@ -118,7 +118,7 @@ pub(super) struct Policy {
     /// Of a deleted policy that waits: namespaces that it withheld. It then stays even if their hosts go for a while.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) guarded: BTreeSet<String>,
-    /// Its creation began a wait that still lasts, so deleting it undoes a slip and is not one itself.
+    /// Its creation began a wait that still lasts, so deleting it corrects a mistake and need not wait.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_disputed: bool,
 }

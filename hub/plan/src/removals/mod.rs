@@ -1,4 +1,5 @@
-//! Removals that wait: a change on the hub that would darken many hosts is not put in force until it is confirmed.
+//! Removals that wait: a change on the hub that would leave many hosts without an address ("darken" them) is not put in
+//! force until it is confirmed.
 //!
 //! ```text
 //! flags, policies, labels, Secrets ─► review (the leader) ─► Ledger ─► every replica's plans

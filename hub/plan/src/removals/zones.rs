@@ -15,13 +15,13 @@ use crate::{provider::destination, zone::ServedZone};
 
 /// Each zone is named in the match conditions of every cluster's webhooks, which the API server evaluates on each write.
 const MAX_ZONES: usize = 50;
-/// For each zone. The ledger must fit in one ConfigMap.
+/// The limit for each zone, since the ledger must fit in one ConfigMap.
 const MAX_FORMER_PROVIDERS: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ZoneEntry {
-    /// The ManagedZone's.
+    /// The ManagedZone's name.
     pub name: String,
     pub spec: ManagedZoneSpec,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -32,7 +32,7 @@ pub struct ZoneEntry {
     /// Its deletion has gone ahead.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_retired: bool,
-    /// Those that may still hold records of the hub's.
+    /// The providers that the zone has left, and that may still hold records of the hub's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_providers: Vec<DnsProviderSpec>,
     /// The leader is to remove those records.

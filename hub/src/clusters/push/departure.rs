@@ -1,4 +1,4 @@
-//! Deregistration.
+//! Deregisters a cluster: takes it out of DNS, cleans it up, and deletes its WorkloadCluster.
 
 use std::{convert::Infallible, time::Duration};
 

@@ -21,7 +21,7 @@ pub(crate) struct Roster {
 struct Member {
     created: Option<Time>,
     uid: String,
-    /// It does not give way to an older Secret, since it is there for a better reason than having connected first.
+    /// It does not give way to an older Secret: it served under a former leader, or the other one could not serve.
     is_settled: bool,
     /// When it was last tried, it could not serve the cluster.
     is_unable: bool,

@@ -114,7 +114,7 @@ impl Standby<'_> {
             persist(|| slices.store(&Report::default())).await;
         }
         self.pending_status.send_replace(StatusUpdate::duplicate(holder));
-        // While the status has the UID, a deleted slice counts as a slip and is put back.
+        // While the status has the UID, a deleted slice counts as a mistake and is put back.
         until(|| index.cluster(self.name).is_none_or(|own| own.uid_of_cluster().is_none())).await;
         persist(|| slices.delete()).await;
     }

@@ -53,7 +53,7 @@ pub(super) enum Fault {
     Refused,
     /// As many connections as it takes to withdraw an address got no answer, side by side.
     Confirmed(String),
-    /// This process could not run the probe, which so says nothing about the target.
+    /// This process could not run the probe, so the failure says nothing about the target.
     Own(String),
 }
 

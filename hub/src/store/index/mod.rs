@@ -54,7 +54,7 @@ pub(crate) struct Index {
     state: RwLock<State>,
     /// Kept outside `state`'s lock, so that a DNS query never waits for planning.
     plans: DashMap<Host, Arc<Plan>>,
-    /// Of the hosts that exist in DNS.
+    /// The names above the hosts that exist in DNS.
     pub(crate) ancestors: Ancestors,
     /// The hosts that are to be planned again later.
     replans: WorkQueue<Host>,
@@ -143,7 +143,7 @@ impl Index {
         }
     }
 
-    /// It includes the names under which zones' wildcards are stored. Those have no DNSRecord and no owner.
+    /// Every known host, and the names under which zones' wildcards are stored. Those have no DNSRecord and no owner.
     pub(crate) fn hosts(&self) -> BTreeSet<Host> {
         self.known_hosts(&self.state.read())
     }

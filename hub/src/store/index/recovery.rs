@@ -75,6 +75,7 @@ impl Index {
         self.recovery.send_modify(|recovery| recovery.has_name_servers = has_followed);
     }
 
+    /// Stops this hub's writes if `holder`, a cluster or a name server, has a later epoch of it.
     fn meet(&self, state: &State, epoch: Option<&Epoch>, holder: &str) {
         let is_later = state.identity.as_ref().is_some_and(|identity| identity.is_superseded_by(epoch));
         if is_later && !self.is_superseded() {

@@ -1,5 +1,6 @@
-//! An object of the hub's that someone else has deleted is silence. A RouteSlice's routes count until the cluster has
-//! reported again, and a WorkloadCluster counts until the leader has made it again.
+//! If someone else deletes a RouteSlice or a WorkloadCluster, the hub takes that as missing information ("silence"), and
+//! removes nothing from DNS. The slice's routes count until the cluster has reported again, and the WorkloadCluster
+//! counts until the leader has made it again.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -52,7 +53,7 @@ impl State {
     }
 
     /// Keeps `former` and returns true if it was deleted while its Secret registers the cluster. Deleting an agent's
-    /// WorkloadCluster is an order, and the hub deletes one only after it has marked it.
+    /// WorkloadCluster is meant to remove the cluster, and the hub itself deletes one only after it has marked it.
     pub(super) fn keep_deleted_cluster(&mut self, name: &str, former: Option<&Arc<WorkloadCluster>>) -> bool {
         self.deleted_clusters.remove(name);
         let is_registered = |it: &&Arc<WorkloadCluster>| {

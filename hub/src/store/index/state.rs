@@ -50,6 +50,7 @@ pub(crate) struct State {
     pub(super) recency: Recency,
     /// Set before the first watch starts.
     pub(super) identity: Option<Arc<Identity>>,
+    /// False on a webhook-only replica, which sends nothing to clusters and reads no keys.
     pub(super) delivers: bool,
 
     pub(super) webhook_config: Option<WebhookConfig>,
@@ -64,8 +65,7 @@ pub(crate) struct State {
     pub(super) reservations: HashMap<String, usize>,
     /// By address and port, and by load balancer: how many DNSRecords say that it has answered a probe.
     pub(super) answered: HashMap<String, usize>,
-    /// By address and port, and by load balancer: how many DNSRecords say that the process there has reacted to a probe, by a reply or by
-    /// closing.
+    /// Like `answered`, for a process that has reacted to a probe, by a reply or by closing.
     pub(super) reacted: HashMap<String, usize>,
     pub(super) names: Followed<String, Lookup>,
     pub(super) targets: Followed<Target, Probed>,

@@ -1,7 +1,8 @@
 //! Health belongs to a load balancer, and outlasts a change of the addresses that its name resolves to.
 //!
-//! A running process hands its own verdicts down with [`inherited`]. One that starts, or that resolves the name
-//! otherwise than the leader, goes by the DNSRecord's notes, which it files under the load balancer's [`key`] too.
+//! A running process passes its own probe results on to the new addresses with [`inherited`]. A process that has just
+//! started, or that gets other addresses for the name than the leader does, uses the DNSRecord's probe notes. It finds
+//! them by the load balancer's [`key`] as well as by address.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
