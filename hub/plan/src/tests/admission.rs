@@ -11,22 +11,13 @@ use crate::admission::{check_custom_host, check_managed_host, host_in_zone, is_d
 /// The scope of the cluster east. With `outside`, a policy for the namespace shop does not select east.
 fn scope(outside: Option<Outside>) -> Scope {
     let rule = |outside| Rule { policy: "p".into(), namespaces: vec!["shop".into()], aspects: None, outside };
-    Scope {
-        instance: "fleetgate".into(),
-        zone: "apps.test".parse().unwrap(),
-        cloud_classes: Default::default(),
-        gateways: Default::default(),
-        gateway_namespaces: Vec::new(),
-        zones: Vec::new(),
-        recorded_zone: None,
-        name_servers: Vec::new(),
-        coverage: Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() },
-        sameness: Sameness {
-            cluster: "east".into(),
-            rules: outside.map(rule).into_iter().collect(),
-            ..Sameness::default()
-        },
-    }
+    let coverage = Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() };
+    let sameness = Sameness {
+        cluster: "east".into(),
+        rules: outside.map(rule).into_iter().collect(),
+        ..Sameness::default()
+    };
+    Scope { sameness, ..Scope::new("fleetgate", "apps.test".parse().unwrap(), coverage) }
 }
 
 fn assert_verdict(verdict: Result<(), String>, refusal: Option<&str>) {

@@ -2,10 +2,9 @@
 
 use model::{
     protocol::CopyState,
+    route::HealthCheck,
     steering::{NoEndpoints, Steering},
 };
-
-use model::route::HealthCheck;
 
 use super::*;
 

@@ -3,16 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use model::host_naming::{Host, Zone};
 
+use super::named;
 use crate::{
     answer::{Candidate, Candidates},
     recovery::{Inheritance, Progress},
 };
-
-fn host(label: &str) -> Host {
-    "apps.test".parse::<Zone>().unwrap().host(&format!("{label}.apps.test")).unwrap()
-}
 
 /// Each cluster is written as `name=target`.
 fn candidates(label: &str, clusters: &[&str]) -> Candidates {
@@ -22,7 +18,7 @@ fn candidates(label: &str, clusters: &[&str]) -> Candidates {
         (name.into(), Candidate { targets, weight: 100, ..Candidate::default() })
     };
     let clusters = clusters.iter().map(entry).collect();
-    Candidates { host: host(label), clusters, last_published: [].into(), last_withdrawn: [].into() }
+    Candidates { host: named(label), clusters, last_published: [].into(), last_withdrawn: [].into() }
 }
 
 fn progress(clusters: &[(&str, Progress)]) -> BTreeMap<String, Progress> {
@@ -46,9 +42,9 @@ fn each_cluster_stays_as_it_was_known_until_shortly_after_its_report() {
     let mut inheritance = Inheritance::new(known.clone().into_iter(), &progress(&awaited));
     let backup = candidates("moved", &["east=old", "west=old", "idle=old"]);
     assert!(!review(&mut inheritance, &awaited, &[], 86_400));
-    assert_eq!(inheritance.apply(&host("moved"), Some(&backup)).unwrap(), known[0]);
-    assert_eq!(inheritance.apply(&host("newer"), None).unwrap(), known[1]);
-    let deleted = inheritance.apply(&host("deleted"), Some(&candidates("deleted", &["east=old"])));
+    assert_eq!(inheritance.apply(&named("moved"), Some(&backup)).unwrap(), known[0]);
+    assert_eq!(inheritance.apply(&named("newer"), None).unwrap(), known[1]);
+    let deleted = inheritance.apply(&named("deleted"), Some(&candidates("deleted", &["east=old"])));
     assert_eq!(deleted.unwrap(), candidates("deleted", &[]));
 
     let reported = [("east", Progress::Reported), awaited[1], awaited[2]];
@@ -56,8 +52,8 @@ fn each_cluster_stays_as_it_was_known_until_shortly_after_its_report() {
     assert!(review(&mut inheritance, &awaited, &[], 90_005), "a later disconnection undoes no report");
     let hubs = candidates("moved", &["east=newest", "west=old", "idle=old"]);
     let expected = candidates("moved", &["east=newest", "west=new"]);
-    assert_eq!(inheritance.apply(&host("moved"), Some(&hubs)).unwrap(), expected);
-    assert_eq!(inheritance.apply(&host("newer"), None), None);
+    assert_eq!(inheritance.apply(&named("moved"), Some(&hubs)).unwrap(), expected);
+    assert_eq!(inheritance.apply(&named("newer"), None), None);
 }
 
 #[test]
@@ -78,5 +74,5 @@ fn a_cluster_that_the_backup_lacks_stays_until_it_has_failed_for_ten_minutes_on_
         assert!(!review(&mut inheritance, &[], reachable, second), "{second}");
     }
     assert!(review(&mut inheritance, &[], &[], 2300));
-    assert_eq!(inheritance.apply(&host("shop"), None), None);
+    assert_eq!(inheritance.apply(&named("shop"), None), None);
 }

@@ -39,18 +39,8 @@ fn a_drain_is_about_the_hosts_that_the_cluster_serves_whatever_their_records_say
         api::{RouteSlice, RouteSliceSpec},
         scope::{Coverage, Scope},
     };
-    let scope = Scope {
-        instance: "fleetgate".into(),
-        zone: "apps.test".parse().unwrap(),
-        cloud_classes: Default::default(),
-        gateways: Default::default(),
-        gateway_namespaces: Vec::new(),
-        zones: Vec::new(),
-        recorded_zone: None,
-        name_servers: Vec::new(),
-        coverage: Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() },
-        sameness: Default::default(),
-    };
+    let coverage = Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() };
+    let scope = Scope::new("fleetgate", "apps.test".parse().unwrap(), coverage);
     let asking = |label: &str| Route { chosen: Some(label.into()), ..route("shop", "127.0.0.1") };
     let slice =
         |cluster: &str, routes| RouteSlice::new(cluster, RouteSliceSpec { cluster: cluster.into(), routes });

@@ -1,5 +1,4 @@
-use fleetgate_shared::host_naming::Zone;
-use fleetgate_shared::{kubernetes::table::Change, route::Route, sameness::Sameness, scope::Coverage};
+use fleetgate_shared::{host_naming::Zone, kubernetes::table::Change, route::Route, scope::Coverage};
 use k8s_openapi::api::core::v1::Secret;
 use plan::{Request, issuer::Choice};
 use serde::de::DeserializeOwned;
@@ -17,18 +16,8 @@ const NAMESPACES: [&str; 3] = ["shop", "shop-eu", "blog"];
 pub(super) fn empty_index() -> Index {
     let domain: Zone = "apps.test".parse().unwrap();
     let zone = ServedZone::new(domain.clone(), 10, Choice::Builtin, false);
-    let scope = Scope {
-        instance: "fleetgate".into(),
-        zone: domain,
-        name_servers: Vec::new(),
-        coverage: Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() },
-        sameness: Sameness::default(),
-        cloud_classes: BTreeSet::new(),
-        gateways: Default::default(),
-        gateway_namespaces: Vec::new(),
-        zones: Vec::new(),
-        recorded_zone: None,
-    };
+    let coverage = Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() };
+    let scope = Scope::new("fleetgate", domain, coverage);
     Index::new(scope, Arc::new(zone), Duration::ZERO, Metrics::new().unwrap().plan_duration)
 }
 
