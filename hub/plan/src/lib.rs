@@ -46,13 +46,13 @@ use std::{
 
 use jiff::Timestamp;
 use model::{
-    api::{Certificate, CustomHost, DNSRecord, WorkloadCluster},
+    api::{Certificate, CustomHost, DNSRecord, DNSRecordStatus, WorkloadCluster},
     host_naming::Host,
     route::{ForeignRule, Route},
     sameness::Place,
 };
 
-pub use self::ownership::{Request, barred, closed_to_new_hosts, taken, tenant_name};
+pub use self::ownership::{Request, barred, closed_to_new_hosts, taken, tenant_name, tenant_namespace};
 use self::{
     answer::{Answer, Candidates, Observations},
     candidates::flaw::{self, Flaw},
@@ -106,6 +106,13 @@ pub struct Facts<'a> {
     pub fleet: &'a dyn Fleet,
     pub retention: Duration,
     pub now: Timestamp,
+}
+
+impl<'a> Facts<'a> {
+    /// The DNSRecord's status.
+    pub(crate) fn status(&self) -> Option<&'a DNSRecordStatus> {
+        self.record?.status.as_ref()
+    }
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -192,6 +199,12 @@ impl Plan {
         std::iter::once(wildcard::subject(host.as_str())).chain(self.certified.iter().cloned()).collect()
     }
 
+    /// The clusters that ask for the host's key and may have it.
+    pub(crate) fn clusters_needing_key(&self) -> impl Iterator<Item = &String> {
+        let requests = self.requests.iter().filter(|(_, request)| **request == Request::HostAndKey);
+        requests.map(|((cluster, _), _)| cluster)
+    }
+
     /// The flaws of the clusters that keep the host as a last resort.
     pub(crate) fn tolerated_flaws(&self) -> impl Iterator<Item = (&String, &Flaw)> {
         self.flaws.iter().filter(|(cluster, _)| self.last_resorts.contains_key(*cluster))
@@ -221,8 +234,7 @@ impl Plan {
 pub fn host(facts: &Facts<'_>) -> Plan {
     let mut plan = Plan { owner: ownership::owner(facts), ..Plan::default() };
     plan.name = shared_zone::state(facts, plan.owner.as_deref());
-    let synced =
-        facts.record.and_then(|record| record.status.as_ref()?.conditions.get(record::PROVIDER_SYNCED));
+    let synced = facts.status().and_then(|status| status.conditions.get(record::PROVIDER_SYNCED));
     plan.provider_lags = synced.is_some_and(|condition| condition.status != "True");
     let owned = ownership::note_requests(facts, &mut plan);
     custom::decide(
@@ -239,6 +251,11 @@ pub fn host(facts: &Facts<'_>) -> Plan {
     shared_zone::withhold(facts, &mut plan);
     plan.needs_certificate = plan.requests.values().any(|request| *request == Request::HostAndKey);
     plan
+}
+
+/// Whether the DNSRecord has the cluster in the host's answer.
+pub fn publishes(record: &DNSRecord, cluster: &str) -> bool {
+    record.spec.endpoints.iter().any(|endpoint| endpoint.set_identifier == cluster)
 }
 
 /// `time + length`, saturating at the largest timestamp.

@@ -2,7 +2,7 @@
 
 use model::route::Route;
 
-use crate::{Facts, Plan, Request, record::PROVIDER_SYNCED};
+use crate::{Facts, Plan, Request, record::PROVIDER_SYNCED, tenant_namespace};
 
 /// The reason of a host whose name has a foreign record at the provider.
 pub const CONFLICT: &str = "RecordConflict";
@@ -50,14 +50,14 @@ pub(crate) fn state(facts: &Facts<'_>, owner: Option<&str>) -> NameState {
     } else if is_given {
         return NameState::Given;
     }
-    let namespace = owner.and_then(|owner| owner.split('@').next()).unwrap_or_default();
+    let namespace = owner.map(tenant_namespace).unwrap_or_default();
     let routes = facts.routes.iter().map(|(_, route)| *route);
     rival(facts.host.as_str(), namespace, routes).map_or(NameState::Unchecked, NameState::Ruled)
 }
 
 /// What keeps the name from its owner, and whether that is more than a moment's wait.
 pub(crate) fn obstacle(facts: &Facts<'_>, plan: &Plan) -> Option<(String, bool)> {
-    let at_provider = facts.record.and_then(|record| record.status.as_ref()?.conditions.get(PROVIDER_SYNCED));
+    let at_provider = facts.status().and_then(|status| status.conditions.get(PROVIDER_SYNCED));
     match (&plan.name, at_provider.filter(|it| it.reason == CONFLICT)) {
         (NameState::Reserved | NameState::Given, _) => None,
         (NameState::Ruled(cause), _) => Some((cause.clone(), true)),

@@ -15,13 +15,13 @@ use crate::{provider::destination, zone::ServedZone};
 
 /// Each zone is named in the match conditions of every cluster's webhooks, which the API server evaluates on each write.
 const MAX_ZONES: usize = 50;
-/// For each zone. The ledger must fit in one ConfigMap.
+/// The limit for each zone, since the ledger must fit in one ConfigMap.
 const MAX_FORMER_PROVIDERS: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ZoneEntry {
-    /// The ManagedZone's.
+    /// The ManagedZone's name.
     pub name: String,
     pub spec: ManagedZoneSpec,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -32,7 +32,7 @@ pub struct ZoneEntry {
     /// Its deletion has gone ahead.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_retired: bool,
-    /// Those that may still hold records of the hub's.
+    /// The providers that the zone has left, and that may still hold records of the hub's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_providers: Vec<DnsProviderSpec>,
     /// The leader is to remove those records.
@@ -221,8 +221,7 @@ impl Review<'_> {
         let moves_hosts = entry.had_classes || outer.is_some();
         let counts = |host: &&HostUse| moves_hosts || host.serving().next().is_some();
         let hosts = Vec::from_iter(self.hosts().iter().filter(is_in_it).filter(counts));
-        let was_waiting =
-            self.stored.waiting.iter().any(|it| it.cause == Cause::Zone && it.subject == domain.as_str());
+        let was_waiting = self.stored_wait(Cause::Zone, domain.as_str()).is_some();
         let waits = !hosts.is_empty() && (moves_hosts || was_waiting || self.exceeds_limit());
         if waits && !self.is_confirmed(Cause::Zone, domain.as_str(), "") {
             let fate = if moves_hosts { "move or stop resolving" } else { "stop resolving" };

@@ -7,7 +7,7 @@ use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
 use kube::{Api, Client, core::Status};
-use plan::removals::inherit;
+use plan::{publishes, removals::inherit};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -100,11 +100,11 @@ impl Standby<'_> {
         if !index.slices(self.name).is_empty() {
             until(|| index.cluster(holder).is_some_and(|holder| holder.is_connected())).await;
             let has_caught_up = || {
-                index.hosts().iter().filter_map(|host| index.host(host).record).all(|record| {
-                    let publishes =
-                        |cluster| record.spec.endpoints.iter().any(|it| it.set_identifier == cluster);
-                    !publishes(self.name) || publishes(holder)
-                })
+                index
+                    .hosts()
+                    .iter()
+                    .filter_map(|host| index.host(host).record)
+                    .all(|record| !publishes(&record, self.name) || publishes(&record, holder))
             };
             let _ = timeout(HANDOVER, until(has_caught_up)).await;
         }
@@ -114,7 +114,7 @@ impl Standby<'_> {
             persist(|| slices.store(&Report::default())).await;
         }
         self.pending_status.send_replace(StatusUpdate::duplicate(holder));
-        // While the status has the UID, a deleted slice counts as a slip and is put back.
+        // While the status has the UID, a deleted slice counts as a mistake and is put back.
         until(|| index.cluster(self.name).is_none_or(|own| own.uid_of_cluster().is_none())).await;
         persist(|| slices.delete()).await;
     }
@@ -163,20 +163,22 @@ impl Standby<'_> {
     /// Asks the cluster whether the account could serve it, and notes the answer in the roster.
     async fn try_out(&self, client: &Client) -> Result<(), Failure> {
         let pushes = self.pusher.index.cluster(self.name).is_none_or(|cluster| cluster.takes_pushes());
-        let to_push = pushes.then_some((ADMISSION, "mutatingwebhookconfigurations", &["create"][..]));
-        let mut outcome = Ok(());
-        for (group, resource, verbs) in RIGHTS.into_iter().chain(to_push) {
-            for verb in verbs {
-                if outcome.is_ok() {
-                    let asked = ask(client, group, resource, verb).await;
-                    outcome =
-                        asked.map_err(|source| Failure::Call { step: format!("{verb} {resource}"), source });
-                }
-            }
-        }
+        let outcome = check_rights(client, pushes).await;
         self.pusher.roster.send_modify(|roster| roster.note_trial(self.name, outcome.is_ok()));
         outcome
     }
+}
+
+/// Fails at the first right that the account lacks.
+async fn check_rights(client: &Client, pushes: bool) -> Result<(), Failure> {
+    let to_push = pushes.then_some((ADMISSION, "mutatingwebhookconfigurations", &["create"][..]));
+    for (group, resource, verbs) in RIGHTS.into_iter().chain(to_push) {
+        for verb in verbs {
+            let asked = ask(client, group, resource, verb).await;
+            asked.map_err(|source| Failure::Call { step: format!("{verb} {resource}"), source })?;
+        }
+    }
+    Ok(())
 }
 
 /// Fails with 403 if the account lacks the right, as the call itself would.

@@ -1,22 +1,23 @@
-//! An object of the hub's that someone else has deleted is silence. A RouteSlice's routes count until the cluster has
-//! reported again, and a WorkloadCluster counts until the leader has made it again.
+//! If someone else deletes a RouteSlice or a WorkloadCluster, the hub takes that as missing information ("silence"), and
+//! removes nothing from DNS. The slice's routes count until the cluster has reported again, and the WorkloadCluster
+//! counts until the leader has made it again.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use fleetgate_shared::{
-    api::{DNSRecord, RouteSlice, WorkloadCluster},
+    api::{RouteSlice, WorkloadCluster},
     host_naming::Host,
     kubernetes::{client, table::Change},
     route::Route,
 };
 use kube::api::ListParams;
-use plan::{HUB, silence::recalled_route};
+use plan::{HUB, publishes, silence::recalled_route};
 
 use super::{
     Index, Indexed,
     state::{Silence, State},
 };
-use crate::store::{hub_cluster::HubCluster, source};
+use crate::store::hub_cluster::HubCluster;
 
 /// An API server that is starting also answers 404 for a kind, so a CRD counts as deleted only after several tries.
 const TRIES: usize = 3;
@@ -52,7 +53,7 @@ impl State {
     }
 
     /// Keeps `former` and returns true if it was deleted while its Secret registers the cluster. Deleting an agent's
-    /// WorkloadCluster is an order, and the hub deletes one only after it has marked it.
+    /// WorkloadCluster is meant to remove the cluster, and the hub itself deletes one only after it has marked it.
     pub(super) fn keep_deleted_cluster(&mut self, name: &str, former: Option<&Arc<WorkloadCluster>>) -> bool {
         self.deleted_clusters.remove(name);
         let is_registered = |it: &&Arc<WorkloadCluster>| {
@@ -100,20 +101,13 @@ impl State {
             if missing.is_empty() {
                 continue;
             }
-            let publishes =
-                |record: &DNSRecord| record.spec.endpoints.iter().any(|it| it.set_identifier == cluster);
-            let recalled =
-                self.records.iter().filter(|(_, record)| publishes(record)).filter_map(|(name, record)| {
-                    let host = index.host_named(name)?;
-                    let route = recalled_route(
-                        record,
-                        &cluster,
-                        self.keys.get(&source::name(&host)).map(|it| &**it),
-                    )?;
-                    let mut known = self.routes.get(&host).into_iter().flatten();
-                    (!known.any(|(asker, route)| *asker == cluster && !route.mention))
-                        .then_some((host, route))
-                });
+            let published = self.records.iter().filter(|(_, record)| publishes(record, &cluster));
+            let recalled = published.filter_map(|(name, record)| {
+                let host = index.host_named(name)?;
+                let route = recalled_route(record, &cluster, self.own_key(&host).map(Arc::as_ref))?;
+                let mut known = self.routes_of(&host).iter();
+                (!known.any(|(asker, route)| *asker == cluster && !route.mention)).then_some((host, route))
+            });
             let recalled: Vec<(Host, Route)> = recalled.collect();
             for name in missing {
                 for (host, route) in &recalled {

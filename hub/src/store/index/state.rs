@@ -32,7 +32,7 @@ use plan::{
     zone::Zones,
 };
 
-use crate::store::{followed::Followed, identity::Identity, ledger::StoredLedger, versions::Recency};
+use crate::store::{followed::Followed, identity::Identity, ledger::StoredLedger, source, versions::Recency};
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -50,6 +50,7 @@ pub(crate) struct State {
     pub(super) recency: Recency,
     /// Set before the first watch starts.
     pub(super) identity: Option<Arc<Identity>>,
+    /// False on a webhook-only replica, which sends nothing to clusters and reads no keys.
     pub(super) delivers: bool,
 
     pub(super) webhook_config: Option<WebhookConfig>,
@@ -64,8 +65,7 @@ pub(crate) struct State {
     pub(super) reservations: HashMap<String, usize>,
     /// By address and port, and by load balancer: how many DNSRecords say that it has answered a probe.
     pub(super) answered: HashMap<String, usize>,
-    /// By address and port, and by load balancer: how many DNSRecords say that the process there has reacted to a probe, by a reply or by
-    /// closing.
+    /// Like `answered`, for a process that has reacted to a probe, by a reply or by closing.
     pub(super) reacted: HashMap<String, usize>,
     pub(super) names: Followed<String, Lookup>,
     pub(super) targets: Followed<Target, Probed>,
@@ -116,6 +116,16 @@ pub(super) struct Silence {
 }
 
 impl State {
+    /// The routes that ask for the host, each with its cluster.
+    pub(super) fn routes_of(&self, host: &Host) -> &[(String, Route)] {
+        self.routes.get(host).map(Vec::as_slice).unwrap_or_default()
+    }
+
+    /// The key that is stored under the host's name, even if the zone's wildcard serves the host.
+    pub(super) fn own_key(&self, host: &Host) -> Option<&Arc<SourceKey>> {
+        self.keys.get(&source::name(host))
+    }
+
     pub(super) fn remove_route(&mut self, host: &Host, cluster: &str, route: &Route) {
         let Some(routes) = self.routes.get_mut(host) else { return };
         if let Some(position) = routes.iter().position(|known| known.0 == cluster && known.1 == *route) {
