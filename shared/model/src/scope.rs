@@ -142,7 +142,7 @@ impl Scope {
         self.zone_of(name).filter(|zone| !self.terms(zone).is_some_and(|terms| terms.shared))
     }
 
-    pub fn no_such_zone(&self) -> NameError {
+    fn no_such_zone(&self) -> NameError {
         NameError::NoZone(Vec::from_iter(self.domains().map(Zone::as_str)).join(", "))
     }
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::{NamespaceResourceScope, apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry};
 use kube::{
     Api, Client, Config, Resource,
     api::{ApiResource, DeleteParams, ObjectMeta, PatchParams, PostParams, Preconditions},
@@ -147,9 +147,13 @@ pub(crate) fn manages_key(secret: &ObjectMeta) -> bool {
     own_fields(secret).any(|fields| fields["f:data"].get("f:tls.key").is_some())
 }
 
+/// Whether an entry of `managedFields` is fleetgate's.
+pub(crate) fn is_our_manager(entry: &ManagedFieldsEntry) -> bool {
+    entry.manager.as_deref() == Some(FIELD_MANAGER)
+}
+
 fn own_fields(object: &ObjectMeta) -> impl Iterator<Item = &serde_json::Value> {
-    let entries = object.managed_fields.iter().flatten();
-    let ours = entries.filter(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER));
+    let ours = object.managed_fields.iter().flatten().filter(|entry| is_our_manager(entry));
     ours.flat_map(|entry| &entry.fields_v1).map(|fields| &fields.0)
 }
 

@@ -11,13 +11,17 @@ use kube::{
 use serde::de::DeserializeOwned;
 use tokio::{sync::watch::Sender, time::sleep};
 
-use super::table::{Change, Row};
+use super::{
+    client,
+    table::{Change, Row},
+};
 
 /// The timeout of one watch request. A dead connection can go unnoticed for this long.
 pub(crate) const WATCH_SECONDS: u32 = 50;
 /// The page size of a watch's list. It bounds memory, since only one page of whole objects is held at a time.
 pub(crate) const PAGE_SIZE: u32 = 100;
 
+/// The pause before a kind that the cluster lacks or forbids is tried again.
 pub(crate) const RETRY_OPTIONAL: Duration = Duration::from_secs(5);
 
 pub trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {}
@@ -56,7 +60,7 @@ pub fn changes<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, 
     project: impl Fn(K) -> Option<V>,
 ) -> impl Stream<Item = kube::Result<Change<V>>> {
     let mut pages = Vec::new();
-    let row = move |object: K| Row::new(&crate::kubernetes::client::identity(object.meta()), project(object));
+    let row = move |object: K| Row::new(&client::identity(object.meta()), project(object));
     watcher::watcher(api, config).filter_map(move |event| {
         ready(match event {
             Ok(Event::Init) => {
@@ -91,9 +95,7 @@ pub fn optional_changes<K: Watched, V: Send>(
             }
         };
         Some(match running.next().await? {
-            Err(error) if matches!(crate::kubernetes::client::status_code(&error), Some(403 | 404)) => {
-                (Ok(None), (None, start))
-            }
+            Err(error) if client::is_unavailable(&error) => (Ok(None), (None, start)),
             other => (other.map(Some), (Some(running), start)),
         })
     })

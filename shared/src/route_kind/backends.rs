@@ -40,7 +40,7 @@ pub(crate) struct Backends {
 }
 
 pub(crate) fn mode(route: &impl RouteKind) -> Result<Mode, Refusal> {
-    match route.annotation(HEALTH_ENDPOINTS).map(|text| text.trim().to_ascii_lowercase()).as_deref() {
+    match route.typed(HEALTH_ENDPOINTS).as_deref() {
         None | Some("any") => Ok(Mode::Any),
         Some("all") => Ok(Mode::All),
         Some("off") => Ok(Mode::Off),

@@ -104,7 +104,7 @@ fn named<T: PartialEq + Copy>(
 }
 
 fn ttl(route: &impl RouteKind) -> Result<Option<u32>, Refusal> {
-    let Some(text) = route.annotation(TTL).map(|text| text.trim().to_ascii_lowercase()) else {
+    let Some(text) = route.typed(TTL) else {
         return Ok(None);
     };
     let seconds = text.parse().ok().or_else(|| {

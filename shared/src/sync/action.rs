@@ -78,6 +78,13 @@ pub(super) enum ActionError {
     Transient,
 }
 
+impl ActionError {
+    /// The write succeeded, but a webhook or policy of the cluster has changed what was stored.
+    pub(super) fn changed_as_written() -> Self {
+        Self::Refused("the cluster changes it as it is written".into())
+    }
+}
+
 impl From<kube::Error> for ActionError {
     fn from(error: kube::Error) -> Self {
         match client::status_code(&error) {

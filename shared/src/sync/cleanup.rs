@@ -1,18 +1,18 @@
 //! Removes from a cluster everything that the hub put there.
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use k8s_openapi::{NamespaceResourceScope, api::core::v1::Secret};
+use kube::{Api, Client, Resource, ResourceExt, api::ListParams};
 
-use super::{
-    Assignment, Failure, Progress, admission_policy, adoption, companions, gateways, host_status, key_copies,
-    webhooks,
-};
+use super::{Assignment, Failure, Progress, admission_policy, adoption, gateways, host_status, webhooks};
 use crate::{
     api::ManagedHost,
     gateway::own::Holder,
     ingress::Ingress,
-    kubernetes::{client, watch::PAGE_SIZE},
+    kubernetes::{
+        client,
+        watch::{PAGE_SIZE, Watched},
+    },
     ownership::{Component, HUB_LABEL},
     route_kind::RouteKind,
     route_type::RouteType,
@@ -24,7 +24,8 @@ const AT_ONCE: usize = 8;
 /// How often a route is read again at once if it has changed since it was read, as its status may all the time.
 const REREADS: usize = 5;
 
-/// `pushed` says whether that includes the hub's own webhook configurations. Run it in [`Progress::persist`].
+/// Removes everything that the hub put into the cluster, but its own webhook configurations only if it `pushed` them.
+/// Run it in [`Progress::persist`].
 ///
 /// It removes the admission policy and the webhook first, so that they add nothing back, and the keys last, so that no
 /// rule is left without its key.
@@ -40,7 +41,7 @@ pub async fn clean_up(
     remove_webhooks(client, assignment, pushed)
         .await
         .map_err(Failure::to("remove the webhook configurations"))?;
-    remove_companions(client, assignment, progress)
+    remove_component::<Ingress>(client, assignment, Component::Companion, progress)
         .await
         .map_err(Failure::to("remove the Ingresses made for TLS"))?;
     for kind in RouteType::ALL.into_iter().filter(|kind| *kind != RouteType::Service) {
@@ -58,7 +59,9 @@ pub async fn clean_up(
     remove_listeners(client, assignment, progress)
         .await
         .map_err(Failure::to("remove the hosts' listeners"))?;
-    remove_keys(client, assignment, progress).await.map_err(Failure::to("remove the TLS Secrets"))?;
+    remove_component::<Secret>(client, assignment, assignment.key_component(), progress)
+        .await
+        .map_err(Failure::to("remove the TLS Secrets"))?;
     remove_managed_hosts(client, assignment, progress).await.map_err(Failure::to("remove the ManagedHosts"))
 }
 
@@ -139,17 +142,20 @@ async fn strip<K: RouteKind>(
     }
 }
 
-async fn remove_companions(
+/// Deletes the objects that fleetgate has written with this component label.
+async fn remove_component<K: Watched + Resource<Scope = NamespaceResourceScope>>(
     client: &Client,
     assignment: &Assignment,
+    component: Component,
     progress: &Progress,
 ) -> kube::Result<()> {
-    let labelled = ListParams::default().labels(&assignment.hub.selector(Component::Companion));
-    let found = Api::<Ingress>::all(client.clone()).list_metadata(&labelled).await?;
+    let labelled = ListParams::default().labels(&assignment.hub.selector(component));
+    let found = Api::<K>::all(client.clone()).list_metadata(&labelled).await?;
     stream::iter(found.into_iter().filter(|found| client::is_written_by_us(&found.metadata)))
         .map(Ok)
         .try_for_each_concurrent(AT_ONCE, |found| async move {
-            companions::remove(client, &found.metadata).await.map(|()| progress.note(&found.metadata))
+            let api = client::api_beside::<K>(client, &found.metadata);
+            client::delete_unchanged(&api, &found.metadata).await.map(|()| progress.note(&found.metadata))
         })
         .await
 }
@@ -164,17 +170,6 @@ async fn remove_listeners(client: &Client, assignment: &Assignment, progress: &P
             .await?;
     }
     Ok(())
-}
-
-async fn remove_keys(client: &Client, assignment: &Assignment, progress: &Progress) -> kube::Result<()> {
-    let labelled = ListParams::default().labels(&assignment.hub.selector(assignment.key_component()));
-    let found = Api::<Secret>::all(client.clone()).list_metadata(&labelled).await?;
-    stream::iter(found.into_iter().filter(|copy| client::is_written_by_us(&copy.metadata)))
-        .map(Ok)
-        .try_for_each_concurrent(AT_ONCE, |copy| async move {
-            key_copies::remove(client, &copy.metadata).await.map(|()| progress.note(&copy.metadata))
-        })
-        .await
 }
 
 async fn remove_managed_hosts(

@@ -56,8 +56,7 @@ fn restored(
     };
     let mut entries: Vec<ManagedFieldsEntry> = former.iter().filter(is_untouched).cloned().collect();
     for entry in current.managed_fields.iter().flatten() {
-        let is_ours = entry.manager.as_deref() == Some(client::FIELD_MANAGER);
-        if !is_ours && !entries.iter().any(|kept| is_same_manager(kept, entry)) {
+        if !client::is_our_manager(entry) && !entries.iter().any(|kept| is_same_manager(kept, entry)) {
             entries.push(entry.clone());
         }
     }

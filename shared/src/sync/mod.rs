@@ -53,7 +53,7 @@ pub use self::{
     failure::Failure,
     inspection::{Obstacle, complete_scope, inspect},
     progress::Progress,
-    webhooks::receipt::receipts,
+    webhooks::{probe::dry_run, receipt::receipts},
     write_failures::CountFailure,
 };
 use crate::{
@@ -101,11 +101,6 @@ pub fn run<'a>(
 ) -> BoxFuture<'a, Failure> {
     // Boxed, so that the hub and the agent share one compiled copy.
     follow_assignments(client, desired, report, count_failure).boxed()
-}
-
-/// Checks that a route written to the cluster now would get a host. The error says why not.
-pub async fn dry_run(client: &Client, assignment: &Assignment) -> Result<(), String> {
-    probe::dry_run(client, assignment).await
 }
 
 async fn follow_assignments(

@@ -206,6 +206,7 @@ fn mentions(scope: &Scope, object: &impl RouteKind, claimed: &[&str]) -> Vec<Man
     choosable.enumerate().map(mention).collect()
 }
 
+/// What the object itself says. The diff and the hub fill in the other fields.
 fn route(scope: &Scope, object: &impl RouteKind, claim: &Claim) -> Route {
     let host = claim.host.as_str();
     Route {
@@ -217,13 +218,9 @@ fn route(scope: &Scope, object: &impl RouteKind, claim: &Claim) -> Route {
         zone: scope.zone_of(host).filter(|zone| claim.chosen.is_none() && **zone != scope.zone).cloned(),
         zone_is_open: object.route_type() != RouteType::Service && naming::is_zone_open(scope, object),
         isolated: scope.sameness.place(&object.namespace().unwrap_or_default()).is_isolated(),
-        namespace_terminating: false,
         live: object.is_live(scope, claim),
         key: if claim.certificate { KeyState::Pending } else { KeyState::NotNeeded },
         addresses: object.addresses(),
-        key_digest: None,
-        emptied_at: None,
-        mention: false,
         health: traffic::health_check(object)
             // A mistyped annotation may have been meant to turn a Service's probe off.
             .unwrap_or_else(|_| {
@@ -231,18 +228,10 @@ fn route(scope: &Scope, object: &impl RouteKind, claim: &Claim) -> Route {
             })
             .or_else(|| (!claim.certificate).then(HealthCheck::default)),
         steering: steering::of(object, &scope.sameness.cluster),
-        no_endpoints: None,
-        awaits_endpoints: false,
-        unattached: None,
-        awaits_status: false,
         generation: object.meta().generation,
         custom_hosts: traffic::custom_hosts(scope, object),
         shared_with: traffic::shared_with(object).unwrap_or_default(),
-        foreign_rules: Vec::new(),
-        always_contested: false,
         tls_problem: object.tls_problem(host).filter(|_| claim.certificate),
-        key_missing_since: None,
-        missing_rules: Vec::new(),
-        split: None,
+        ..Route::default()
     }
 }

@@ -135,17 +135,10 @@ mod tests {
             aspects,
             outside,
         });
+        let coverage = Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() };
         Scope {
-            instance: "fleetgate".into(),
-            zone: "apps.test".parse().unwrap(),
-            name_servers: Vec::new(),
-            coverage: Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() },
             sameness: Sameness { rules: rules.collect(), ..Sameness::default() },
-            cloud_classes: Default::default(),
-            gateways: Default::default(),
-            gateway_namespaces: Vec::new(),
-            zones: Vec::new(),
-            recorded_zone: None,
+            ..Scope::new("fleetgate", "apps.test".parse().unwrap(), coverage)
         }
     }
 

@@ -20,21 +20,8 @@ use fleetgate_shared::{
 use serde_json::{Value, json};
 
 fn scope(instance: &str, zone: &str, namespaces: &[&str]) -> Scope {
-    Scope {
-        instance: instance.into(),
-        zone: zone.parse().unwrap(),
-        cloud_classes: Default::default(),
-        gateways: Default::default(),
-        gateway_namespaces: Vec::new(),
-        zones: Vec::new(),
-        recorded_zone: None,
-        name_servers: vec![format!("ns.{zone}")],
-        sameness: Default::default(),
-        coverage: Coverage::Workloads {
-            namespaces: namespaces.iter().map(ToString::to_string).collect(),
-            classes: Vec::new(),
-        },
-    }
+    let namespaces = namespaces.iter().map(ToString::to_string).collect();
+    Scope::new(instance, zone.parse().unwrap(), Coverage::Workloads { namespaces, classes: Vec::new() })
 }
 
 fn everywhere() -> Scope {

@@ -21,7 +21,9 @@ impl Host {
 
     /// Whether the name has the form of a derived host. Such a host can never go to another namespace.
     pub fn is_derived(&self) -> bool {
-        looks_derived(self.label())
+        self.label().rsplit_once('-').is_some_and(|(_, tail)| {
+            tail.len() == digest::LENGTH && tail.bytes().all(|byte| byte.is_ascii_hexdigit())
+        })
     }
 }
 
@@ -35,10 +37,4 @@ impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
-}
-
-pub(super) fn looks_derived(label: &str) -> bool {
-    label.rsplit_once('-').is_some_and(|(_, tail)| {
-        tail.len() == digest::LENGTH && tail.bytes().all(|byte| byte.is_ascii_hexdigit())
-    })
 }

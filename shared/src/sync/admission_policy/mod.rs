@@ -93,10 +93,7 @@ impl Found {
 fn is_ours(assignment: &Assignment, stored: &DynamicObject) -> bool {
     match ownership::owner(&stored.metadata) {
         Some(_) => assignment.hub.owns(&stored.metadata),
-        None => stored
-            .managed_fields()
-            .iter()
-            .any(|entry| entry.manager.as_deref() == Some(client::FIELD_MANAGER)),
+        None => stored.managed_fields().iter().any(client::is_our_manager),
     }
 }
 
@@ -130,7 +127,7 @@ pub(super) async fn write(
     };
     let found = Found::of(assignment, &wanted, &stored);
     if !found.is_current {
-        return Err(ActionError::Refused("the cluster changes it as it is written".into()));
+        return Err(ActionError::changed_as_written());
     }
     tracing::info!(kind = part.kind(), "admission policy written");
     Ok(Update::answered(part, version, Row::new(&stored.metadata, Some(found))))

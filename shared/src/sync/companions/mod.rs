@@ -39,7 +39,7 @@ pub(super) async fn write(
     if !assignment.hub.owns_component(Component::Companion, &stored.metadata)
         || stored.read_companion().is_none_or(|found| found.revision != wanted.revision)
     {
-        return Err(ActionError::Refused("the cluster changes it as it is written".into()));
+        return Err(ActionError::changed_as_written());
     }
     Ok(stored)
 }

@@ -67,11 +67,7 @@ impl Found {
 fn is_ours(hub: &HubId, object: &ObjectMeta) -> bool {
     match ownership::owner(object) {
         Some(_) => hub.owns_component(Component::Listener, object) && client::is_written_by_us(object),
-        None => object
-            .managed_fields
-            .iter()
-            .flatten()
-            .any(|it| it.manager.as_deref() == Some(client::FIELD_MANAGER)),
+        None => object.managed_fields.iter().flatten().any(client::is_our_manager),
     }
 }
 
@@ -107,7 +103,7 @@ pub(in crate::sync) async fn write(
     };
     let found = Found::of(&assignment.hub, written);
     if !found.is_ours || !found.fulfils(&wanted) {
-        return Err(ActionError::Refused("the cluster changes it as it is written".into()));
+        return Err(ActionError::changed_as_written());
     }
     Ok(answered(holder, Row::new(&found.seen.clone(), Some(found))))
 }

@@ -137,18 +137,8 @@ mod tests {
     const PLACEMENT: &str = "shop/shop.apps.test";
 
     fn statuses(routes: &[Route], desired: &Desired) -> Vec<Status> {
-        let scope = Scope {
-            instance: "f".into(),
-            zone: "apps.test".parse().unwrap(),
-            cloud_classes: Default::default(),
-            gateways: Default::default(),
-            gateway_namespaces: Vec::new(),
-            zones: Vec::new(),
-            recorded_zone: None,
-            name_servers: Vec::new(),
-            coverage: Coverage::HubIngress { namespace: "hub".into() },
-            sameness: Default::default(),
-        };
+        let coverage = Coverage::HubIngress { namespace: "hub".into() };
+        let scope = Scope::new("f", "apps.test".parse().unwrap(), coverage);
         Status::of_all(&Report { routes: routes.into(), ..Report::default() }, &scope, desired)
     }
 

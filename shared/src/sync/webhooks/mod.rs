@@ -37,7 +37,7 @@ impl Found {
             Some(_) => assignment.hub.owns(&configuration.metadata),
             // An edit that removed the label does not make the configuration someone else's.
             None => {
-                managers.iter().any(|entry| entry.manager.as_deref() == Some(client::FIELD_MANAGER))
+                managers.iter().any(client::is_our_manager)
                     || configuration.webhooks.iter().any(|entry| entry.name.ends_with(".fleetgate.dev"))
             }
         };

@@ -104,7 +104,7 @@ async fn is_called_for_stored(client: &Client, assignment: &Assignment) -> bool 
 
 /// Checks that the API server calls the webhook, whatever the cluster's policies make of the dry run. The error says
 /// why it does not.
-pub(in crate::sync) async fn dry_run(client: &Client, assignment: &Assignment) -> Result<(), String> {
+pub async fn dry_run(client: &Client, assignment: &Assignment) -> Result<(), String> {
     let probe = create(client, assignment).await;
     match probe.outcome {
         _ if probe.was_called => return Ok(()),
