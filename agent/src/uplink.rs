@@ -70,10 +70,9 @@ impl Uplink<'_> {
         loop {
             debouncer.pass(DEBOUNCE).await;
             let body = upload.borrow_and_update().as_ref().and_then(|upload| {
-                upload
-                    .report
-                    .iter()
-                    .for_each(|report| self.health.routes.set(report.routes.len().try_into().unwrap_or(0)));
+                if let Some(report) = &upload.report {
+                    self.health.routes.set(report.routes.len().try_into().unwrap_or(0));
+                }
                 serde_json::to_vec(upload).ok()
             });
             if let Some(body) = body {
@@ -91,11 +90,9 @@ impl Uplink<'_> {
     /// know where the agent runs.
     fn sparing_own_namespace(&self, mut desired: Desired) -> Desired {
         if let Some(namespace) = &self.own_namespace {
-            desired
-                .fleet_webhooks
-                .iter_mut()
-                .flatten()
-                .for_each(|wanted| Arc::make_mut(wanted).exempt_namespaces(&[namespace]));
+            for wanted in desired.fleet_webhooks.iter_mut().flatten() {
+                Arc::make_mut(wanted).exempt_namespaces(&[namespace]);
+            }
         }
         desired
     }

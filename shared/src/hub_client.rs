@@ -40,7 +40,9 @@ impl Access {
         let (token, ca) = self.read_files()?;
         let mut roots = ca.map(|ca| delivered.roots(&ca));
         // Skip damaged certificates, so that the caller can still reach the hub and get a repaired bundle.
-        roots.iter_mut().for_each(|roots| roots.retain(https::is_usable_root));
+        if let Some(roots) = &mut roots {
+            roots.retain(https::is_usable_root);
+        }
         ensure!(
             roots.as_ref().is_none_or(|roots| !roots.is_empty()),
             "--hub-ca: its CA is retired or damaged; replace it with the output of `fleetgate ca bundle`"

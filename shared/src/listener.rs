@@ -55,7 +55,9 @@ impl Open {
             }
             self.proven.insert(number, (task, proof));
         }
-        self.proven.pop_first().into_iter().for_each(|(_, (task, _))| task.abort());
+        if let Some((_, (task, _))) = self.proven.pop_first() {
+            task.abort();
+        }
     }
 }
 

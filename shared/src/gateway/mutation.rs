@@ -148,8 +148,12 @@ fn rewrite(
         hostnames.iter().position(|name| was_added(name, Origin::Hostname)).filter(|_| hostnames.len() > 1);
     let users = || hostnames.iter().enumerate().filter(|(at, _)| Some(*at) != old).map(|(_, name)| name);
     let new = host.filter(|host| !hostnames.is_empty() && users().all(|name| name != host.as_str()));
-    new.into_iter().for_each(|host| added.record(instance, Origin::Hostname, &json!(host)));
-    host.into_iter().for_each(|host| added.record(instance, Origin::Annotated, &json!(host)));
+    if let Some(host) = new {
+        added.record(instance, Origin::Hostname, &json!(host));
+    }
+    if let Some(host) = host {
+        added.record(instance, Origin::Annotated, &json!(host));
+    }
     exchange(&mut route.spec.hostnames, old, new.map(Host::to_string), false);
 
     // Compared by name, since a manifest may leave out what the API server fills in.

@@ -41,10 +41,9 @@ pub(crate) fn extend(spec: &mut Value, scope: &Scope) {
     });
     let variable = json!({"name": "routeHost", "expression": format!("{dropped}[0]")});
     for (list, item) in [("/matchConstraints/resourceRules", rule), ("/variables", variable)] {
-        spec.pointer_mut(list)
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .for_each(|list| list.push(item.clone()));
+        if let Some(Value::Array(list)) = spec.pointer_mut(list) {
+            list.push(item);
+        }
     }
 }
 

@@ -110,25 +110,33 @@ impl Diff<'_> {
             needed.extend(keyed.map(|managed| Cow::from(&managed.placement)));
             needed.extend(moved.map(|managed| managed.placement.into()));
             if observed.stale && ready && can_adopt {
-                let (kind, path) = (observed.kind, observed.path());
-                let error = self.errors.get(&Subject::Route(kind, path.clone()));
-                let has_failed = error.is_some();
-                findings.actions.push(Action::Adopt { kind, path, route: observed.seen.clone(), has_failed });
-                if error == Some(&ActionError::Undone) {
-                    findings.actions.push(warning(observed, "NotAdopted", UNDONE.into()));
-                }
-                if let Some(ActionError::Refused(cause)) = error {
-                    findings.actions.push(warning(
-                        observed,
-                        "NotAdopted",
-                        format!("cannot be patched: {cause}"),
-                    ));
-                }
+                self.adopt(observed, &mut findings);
             }
         }
         self.check_spare_companions(&mut findings);
         self.check_listeners(&mut findings);
         split_hosts::check(self.read_routes(), &mut findings);
+        self.check_spare_keys(&needed, &mut findings);
+        self.yield_to_later_epoch(&mut findings);
+        findings
+    }
+
+    /// Asks for the route's adoption, and warns if the last attempt was refused or undone.
+    fn adopt(&self, observed: &ObservedRoute, findings: &mut Findings) {
+        let (kind, path) = (observed.kind, observed.path());
+        let error = self.errors.get(&Subject::Route(kind, path.clone()));
+        let has_failed = error.is_some();
+        findings.actions.push(Action::Adopt { kind, path, route: observed.seen.clone(), has_failed });
+        if error == Some(&ActionError::Undone) {
+            findings.actions.push(warning(observed, "NotAdopted", UNDONE.into()));
+        }
+        if let Some(ActionError::Refused(cause)) = error {
+            findings.actions.push(warning(observed, "NotAdopted", format!("cannot be patched: {cause}")));
+        }
+    }
+
+    /// Removes the copies of keys that are refused, or that no route uses. `needed` has the placements of those in use.
+    fn check_spare_keys(&self, needed: &HashSet<Cow<'_, str>>, findings: &mut Findings) {
         for (placement, copy) in self.cluster.keys.iter().filter(|(_, copy)| copy.is_ours) {
             let grant = self.desired.grants.get(placement);
             let is_spare = match grant {
@@ -149,8 +157,6 @@ impl Diff<'_> {
                 findings.actions.push(Action::WriteKey { placement: placement.into(), key: key.clone() });
             }
         }
-        self.yield_to_later_epoch(&mut findings);
-        findings
     }
 
     pub(super) fn read_routes(&self) -> impl Iterator<Item = &ObservedRoute> {

@@ -87,7 +87,9 @@ pub(super) async fn discover(client: &Client, served: watch::Sender<Option<BTree
             Err(_) => None,
         };
         let pause = if kinds.is_some() { DISCOVER_EVERY } else { RETRY_OPTIONAL };
-        kinds.into_iter().for_each(|kinds| publish(&served, Some(kinds)));
+        if kinds.is_some() {
+            publish(&served, kinds);
+        }
         sleep(pause).await;
     }
 }
