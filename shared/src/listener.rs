@@ -16,7 +16,7 @@ use tokio::{
     time::sleep,
 };
 
-/// Strangers keep one part in this many of the connections, so that a new caller has time to prove itself.
+/// Callers without a [`Proof`] always keep an eighth of the connections, so that a new one has time to prove itself.
 const STRANGERS_PART: usize = 8;
 
 /// Whether a connection's caller has proven itself by a valid request.
@@ -32,7 +32,7 @@ impl Proof {
 /// The open connections, by the order in which they came.
 #[derive(Default)]
 struct Open {
-    /// One that has proven itself is moved only when it is next to be closed.
+    /// A connection that has given its proof stays here, and moves to `proven` only when it would be closed next.
     strangers: BTreeMap<u64, (AbortHandle, Proof)>,
     proven: BTreeMap<u64, (AbortHandle, Proof)>,
 }

@@ -80,7 +80,7 @@ impl Attachment {
         self.parents.iter().map(|parent| parent.gateway.as_str())
     }
 
-    /// A route keeps the entries of a controller that no longer has the parent, so only the present one's count.
+    /// Only the status entries of `controller` count. A route keeps those of a controller that no longer serves the parent.
     pub(crate) fn accepted_by(&self, holder: Holder, path: &str, controller: Option<&str>) -> Verdict {
         let for_parent = self.answers.iter().filter(|it| it.parent.0 == holder && it.parent.1 == path);
         let answers = for_parent.filter(|it| controller.is_none_or(|name| it.controller == name));
@@ -106,7 +106,8 @@ impl Attachment {
         self.parents.iter().any(asks) && shares_a_name && listener.allows(self.kind, tenant)
     }
 
-    /// The listener whose port and TLS settings the host's own gets. `None` if the Gateway keeps its TLS ports from the route.
+    /// The Gateway's listener whose port and TLS settings are copied for the host. `None` if the Gateway has TLS listeners
+    /// for this kind, and none of them admits the route.
     pub(crate) fn model(&self, gateway: &str, spec: &Spec, tenant: Tenant<'_>) -> Option<Listener> {
         let mut secure =
             spec.listeners.iter().filter(|it| it.has_tls() && it.can_carry(self.kind)).peekable();

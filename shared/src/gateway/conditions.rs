@@ -17,11 +17,11 @@ pub(crate) struct Condition {
 /// Ordered so that `max` gives the answer that counts, of several for one parent.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Verdict {
-    /// The controller has said nothing.
+    /// The controller has not set the condition.
     Unsaid,
-    /// It has spoken only of an older generation.
+    /// The condition is about an older generation.
     Outdated,
-    /// Holds its words.
+    /// With the condition's reason and message.
     Fails(String),
     Holds,
 }

@@ -75,7 +75,7 @@ pub(super) struct Kind {
     pub(super) kind: String,
 }
 
-/// It is never written.
+/// fleetgate only reads the status, so no field is serialized.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {

@@ -112,7 +112,7 @@ fn has_external_tls(route: &GatewayRoute) -> bool {
     route.typed(TLS).as_deref() == Some("external")
 }
 
-/// Those that get some traffic.
+/// The `backendRefs` whose weight is not 0.
 pub(super) fn backend_refs(route: &GatewayRoute) -> impl Iterator<Item = &Value> {
     let all = route.spec.rules.iter().flat_map(|rule| items(&rule["backendRefs"]));
     all.filter(|backend| backend["weight"] != 0)

@@ -37,7 +37,7 @@ fn misnames(ingress: &Ingress, host: &str, entry: &Value) -> bool {
     secret_name(entry) == Some(host) && tls_hosts(entry).next().is_some() && tls_hosts(entry).all(is_wrong)
 }
 
-/// Whoever writes `tls` becomes its manager, while what admission adds has none.
+/// Whether no user has written `tls`. Whoever does becomes its field manager, while what admission adds has no manager.
 fn has_no_tls_of_users(ingress: &Ingress) -> bool {
     let mut fields = ingress.managed_fields().iter().flat_map(|entry| &entry.fields_v1).peekable();
     fields.peek().is_some() && fields.all(|fields| fields.0["f:spec"].get("f:tls").is_none())

@@ -127,7 +127,7 @@ where
 
 /// Makes a server-side apply fail with a conflict unless the object is still the version `seen`, or still missing.
 pub(crate) fn require_unchanged(manifest: &mut serde_json::Value, seen: Option<&ObjectMeta>) {
-    // An apply that creates the object ignores the version, and no stored object has the store's first.
+    // An apply that creates the object ignores the version. No stored object has version 1, so any that exists conflicts.
     let version = seen.and_then(|seen| seen.resource_version.as_deref()).unwrap_or("1");
     manifest["metadata"]["resourceVersion"] = version.into();
 }

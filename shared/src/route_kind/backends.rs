@@ -31,7 +31,7 @@ pub(crate) enum Verdict {
     Unknown,
 }
 
-/// A route without any is always up.
+/// The Services behind one host of a route. A route without any is always up.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Backends {
     /// As `namespace/name`.

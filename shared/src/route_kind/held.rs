@@ -1,4 +1,5 @@
-//! A route whose host is held, because a policy's effect on it waits, is treated as it was before that policy.
+//! While the hub puts off a removal that a SamenessPolicy calls for, the host is held: its route is treated as it was
+//! before that policy.
 
 use std::borrow::Cow;
 

@@ -84,7 +84,7 @@ pub trait RouteKind: Resource + Clone + DeserializeOwned + Debug + Send + Sync +
     /// The Services that requests for `host` go to, as `namespace/name`. `None` is a backend that cannot be judged.
     fn backends(&self, host: &str) -> Vec<Option<String>>;
 
-    /// The same for two routes that are certain to have one load balancer.
+    /// A key for the route's load balancer. Two routes with the same key are certain to share one.
     fn balancer(&self, scope: &Scope) -> String;
 
     fn uses_secret(&self, name: &str) -> bool;

@@ -45,7 +45,7 @@ pub(crate) fn health_check(route: &impl RouteKind) -> Result<Option<HealthCheck>
     Ok((check != HealthCheck::default()).then_some(check))
 }
 
-/// The valid ones. A new zone can make one name invalid, and must not cost the route its others.
+/// The route's valid custom hosts. A new zone can make one name invalid, and must not cost the route its others.
 pub(crate) fn custom_hosts(scope: &Scope, route: &impl RouteKind) -> Vec<String> {
     let names = BTreeSet::from_iter(items(route, CUSTOM_HOSTS).filter_map(|name| custom_host(scope, name)));
     names.into_iter().take(MAX_CUSTOM_HOSTS).collect()

@@ -27,9 +27,9 @@ pub(super) async fn adopt<K: RouteKind>(
     let name = seen.name.as_deref().unwrap_or_default();
     let is_patched_by_webhook = matches!(scope.coverage, Coverage::Workloads { .. });
     if has_failed && is_patched_by_webhook {
-        let rehearsal = receipt::patch::<K>(client, assignment, kind, seen).await;
-        if ObservedRoute::of(assignment, &rehearsal.outcome?).is_some_and(|observed| observed.stale) {
-            return Err(if rehearsal.was_mutated { ActionError::Undone } else { ActionError::Unmutated });
+        let dry_run = receipt::patch::<K>(client, assignment, kind, seen).await;
+        if ObservedRoute::of(assignment, &dry_run.outcome?).is_some_and(|observed| observed.stale) {
+            return Err(if dry_run.was_mutated { ActionError::Undone } else { ActionError::Unmutated });
         }
     }
     let stored = match scope.coverage {

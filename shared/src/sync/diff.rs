@@ -36,7 +36,7 @@ const WITHOUT_CLASSES: &str = "The account may not list and watch ingressclasses
 pub(super) struct Diff<'a> {
     /// The kinds whose routes are left as they are, with all that they may need.
     pub(super) unread: &'a BTreeSet<RouteType>,
-    pub(super) surveyed: gateways::Surveyed<'a>,
+    pub(super) gateway_index: gateways::Index<'a>,
     pub(super) assignment: &'a Assignment,
     pub(super) cluster: &'a Cluster,
     pub(super) desired: &'a Desired,

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::{kubernetes::client, route_kind::RouteKind, scheduling::Backoff};
 
-/// Nothing comes back for a route whose patch has succeeded, so this write is tried for longer than others.
+/// No later diff repeats the hand-back once the patch has succeeded, so this write is tried for longer than others.
 const ATTEMPTS: usize = 8;
 
 pub(super) async fn hand_back<K: RouteKind>(
@@ -60,7 +60,7 @@ fn restored(
             entries.push(entry.clone());
         }
     }
-    // The API server ignores an empty list, and takes one empty entry for it.
+    // The API server ignores an empty list. A list of one empty entry clears the managers.
     if entries.is_empty() { vec![ManagedFieldsEntry::default()] } else { entries }
 }
 

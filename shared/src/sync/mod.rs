@@ -223,7 +223,7 @@ async fn serve(
                     let (gateways, unread) = gateways::compare(cluster, &assignment.scope);
                     let findings = Diff {
                         unread: &unread,
-                        surveyed: gateways::Surveyed::of(cluster),
+                        gateway_index: gateways::Index::of(cluster),
                         assignment,
                         cluster,
                         desired: &desired,

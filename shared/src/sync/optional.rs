@@ -1,4 +1,5 @@
-//! The watches of endpoints and of ManagedHosts, and the discovery of Gateway API. The sync loop goes on without them, so each has its own retries.
+//! The watches of endpoints and of ManagedHosts, and the discovery of Gateway API.
+//! The sync loop goes on without them, so each has its own retries.
 
 use std::{collections::BTreeSet, convert::Infallible};
 

@@ -78,7 +78,7 @@ impl<V> Cached<V> {
     }
 }
 
-/// One call for all kinds, in place of a failing list of each.
+/// Polls which kinds of Gateway API the cluster serves. That is one call, in place of a failing list for each kind.
 pub(super) async fn discover(client: &Client, served: watch::Sender<Option<BTreeSet<String>>>) -> Infallible {
     loop {
         let kinds = match client.list_api_group_resources(&format!("{GROUP}/v1")).await {

@@ -37,7 +37,8 @@ pub(super) struct RouteWatch {
 
 struct Reader {
     assignment: Arc<Assignment>,
-    /// Those of every route read so far. The cache lacks the routes that are of no interest, or in an unfinished list.
+    /// The namespaces of all routes read so far. The cache cannot tell: it lacks the routes that are of no interest, or
+    /// in an unfinished list.
     namespaces: HashSet<String>,
 }
 

@@ -11,11 +11,11 @@ use crate::route::{ForeignRule, MAX_FOREIGN_RULES};
 /// How many namespaces are reported for one name. A few are enough to tell the owner where to look.
 const MAX_NAMESPACES: usize = 2;
 
-/// What has a rule.
+/// The kind of object that a rule is in.
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
     Ingress,
-    /// Of Gateway API.
+    /// A route of Gateway API.
     Route,
     /// It can take a name away from its owner, but serves nothing by itself.
     Listener,

@@ -19,7 +19,7 @@ use crate::{
 /// What one route contributes to its host.
 #[derive(Debug)]
 pub(super) struct Share {
-    /// The same for routes that are certain to have one load balancer.
+    /// See [`RouteKind::balancer`].
     balancer: String,
     paths: Vec<String>,
     created: Option<Time>,

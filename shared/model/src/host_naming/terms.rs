@@ -18,7 +18,7 @@ pub struct ZoneTerms {
 }
 
 impl ZoneTerms {
-    /// Those of the default zone.
+    /// The terms of the default zone, which is open to every namespace.
     pub fn open(domain: Zone) -> Self {
         Self { domain, namespaces: Vec::new(), classes: Vec::new(), shared: false }
     }

@@ -118,7 +118,7 @@ fn carries() -> String {
     .join(" && ")
 }
 
-/// The patch.
+/// The JSON patch that puts the host back.
 fn carry(marker: &str) -> String {
     let rule = format!("{{'host': dyn(variables.host), 'http': dyn({{'paths': {}}})}}", paths());
     let is_for_shim = SHIM_ANNOTATIONS.map(has_annotation).join(" || ");

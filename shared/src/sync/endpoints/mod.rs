@@ -117,7 +117,7 @@ async fn follow(
     let mut lists_left = 2;
     wanted.mark_changed();
     loop {
-        let is_news = tokio::select! {
+        let has_changed = tokio::select! {
             Some(event) = services.next() => match event {
                 Ok(event) => note(event, &mut lists_left, |service, exists| cache.note_service(service, exists)),
                 Err(error) => return cause(error).map_or(Ok(()), Err),
@@ -139,7 +139,7 @@ async fn follow(
                 true
             }
         };
-        if is_news && lists_left == 0 {
+        if has_changed && lists_left == 0 {
             publish(endpoints, Endpoints::Followed(cache.states()));
         }
     }

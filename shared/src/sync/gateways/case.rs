@@ -41,7 +41,8 @@ fn unattached(reason: &str, message: String) -> Unattached {
     Unattached { cause: Cause::new(reason, message), is_silent: false }
 }
 
-/// `failing` words a refusal, and `awaited` is what the controller has yet to do.
+/// Fails unless the verdict holds. `failing` makes the message for a refusal, and `awaited` is what the controller has
+/// yet to do.
 fn require(
     verdict: Verdict,
     reason: &str,
@@ -150,7 +151,7 @@ impl Case<'_> {
                     .is_some_and(|it| it.covers(host) && self.is_on(it, other.namespace(), listener))
         };
         let takes_other_names = self.observed.matches_any_host && listener.hostname.as_deref() != Some(host);
-        if takes_other_names && self.diff.surveyed.catch_alls.iter().any(is_rival) {
+        if takes_other_names && self.diff.gateway_index.catch_alls.iter().any(is_rival) {
             let message = format!(
                 "Another route with no hostnames or a wildcard is on its listener, and could get its requests. List {host} in hostnames."
             );
@@ -197,12 +198,12 @@ impl Case<'_> {
             return Err(Unattached { is_silent: true, ..unattached(NO_LISTENER, message) });
         }
         let found = self.cache.get(*holder, path).filter(|found| found.is_ours);
-        let is_unmerged = self.diff.surveyed.unmerged.contains(&self.gateway.spec.gateway_class_name);
+        let is_unmerged = self.diff.gateway_index.unmerged.contains(&self.gateway.spec.gateway_class_name);
         if *holder == Holder::Gateway && found.is_none() && is_unmerged {
             // Each would be one more load balancer.
             return Err(self.unsupported(UNMERGED, "ListenerSet"));
         }
-        // One that exists outlasts a lost key and a controller's silence.
+        // An existing listener stays, even if the key is lost or the controller has not accepted the route yet.
         if found.is_some() || (accepted.is_ok() && route.key == KeyState::Copied) {
             self.want(object, &model, verified, needs);
         }

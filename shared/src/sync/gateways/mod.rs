@@ -70,15 +70,15 @@ pub(super) struct Needs {
     kept: HashSet<(Holder, String)>,
 }
 
-/// What many routes would otherwise each search the whole cluster for.
-pub(super) struct Surveyed<'a> {
+/// Computed once for each diff, so that no route has to search the whole cluster for it.
+pub(super) struct Index<'a> {
     /// The routes of Gateway API that have no hostnames, or a wildcard.
     catch_alls: Vec<&'a ObservedRoute>,
     /// The classes whose controller has given one of our Gateways an address that no other Gateway has.
     unmerged: HashSet<&'a Option<String>>,
 }
 
-impl<'a> Surveyed<'a> {
+impl<'a> Index<'a> {
     pub(super) fn of(cluster: &'a Cluster) -> Self {
         let is_catch_all = |it: &&ObservedRoute| {
             it.attachment.is_some()

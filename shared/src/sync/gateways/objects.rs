@@ -40,7 +40,7 @@ pub(in crate::sync) struct Found {
 #[derive(Clone, Debug)]
 pub(in crate::sync) struct Wanted {
     pub(super) spec: Spec,
-    /// The routes. It goes with the last of them, even if the hub is gone by then.
+    /// The routes that use it. Kubernetes deletes it with the last of them, even if the hub is gone by then.
     pub(super) owners: Vec<OwnerReference>,
 }
 
@@ -117,7 +117,7 @@ pub(in crate::sync) async fn remove(
     Ok(answered(holder, Row::new(seen, None)))
 }
 
-/// For a clean-up. There are none where the kind is missing or forbidden.
+/// This hub's objects of the kind, for a clean-up. There are none where the kind is missing or forbidden.
 pub(in crate::sync) async fn ours(
     client: &Client,
     assignment: &Assignment,

@@ -148,7 +148,7 @@ pub(super) async fn remove(client: &Client, seen: &ObjectMeta) -> kube::Result<R
     Ok(Row::new(seen, None))
 }
 
-/// Those of this hub, for a clean-up. There are none where the kind is missing or forbidden.
+/// This hub's ManagedHosts, for a clean-up. There are none where the kind is missing or forbidden.
 pub(in crate::sync) async fn all(client: &Client, assignment: &Assignment) -> kube::Result<Vec<ManagedHost>> {
     let ours = ListParams::default().labels(&format!("{HUB_LABEL}={}", assignment.hub));
     match watch::list(&Api::all(client.clone()), ours).await {

@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::receipt::{self, Rehearsal};
+use super::receipt::{self, DryRun};
 use crate::{
     annotation::MANAGED,
     ingress::Ingress,
@@ -65,7 +65,7 @@ pub(in crate::sync) async fn run<Check: Future<Output = Result<(), String>>>(
 }
 
 /// Creates an Ingress as a dry run.
-pub(in crate::sync) async fn create(client: &Client, assignment: &Assignment) -> Rehearsal<Ingress> {
+pub(in crate::sync) async fn create(client: &Client, assignment: &Assignment) -> DryRun<Ingress> {
     let resource = ApiResource::erase::<Ingress>(&());
     let mut probe =
         DynamicObject::new(&assignment.probe_name(), &resource).data(json!({"spec": Ingress::probe_spec()}));

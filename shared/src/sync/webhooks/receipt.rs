@@ -44,7 +44,7 @@ pub(in crate::sync) fn has_policys_mark(instance: &str, route: &impl ResourceExt
 }
 
 /// How a dry run ended.
-pub(in crate::sync) struct Rehearsal<K> {
+pub(in crate::sync) struct DryRun<K> {
     /// The route as it would be stored, or the refusal.
     pub(in crate::sync) outcome: kube::Result<K>,
     pub(in crate::sync) was_called: bool,
@@ -58,7 +58,7 @@ pub(in crate::sync) async fn patch<K: RouteKind>(
     assignment: &Assignment,
     kind: RouteType,
     route: &ObjectMeta,
-) -> Rehearsal<K> {
+) -> DryRun<K> {
     let api = K::api(client, kind, route.namespace.as_deref());
     let ask =
         Patch::Merge(json!({"metadata": {"annotations": {annotation(&assignment.scope.instance): "true"}}}));
@@ -76,7 +76,7 @@ pub(super) async fn send<K: DeserializeOwned>(
     client: &Client,
     assignment: &Assignment,
     request: Result<Request<Vec<u8>>, core::request::Error>,
-) -> Rehearsal<K> {
+) -> DryRun<K> {
     let mut warnings = String::new();
     let call = async {
         let response = client.send(request.map_err(kube::Error::BuildRequest)?.map(Into::into)).await?;
@@ -94,5 +94,5 @@ pub(super) async fn send<K: DeserializeOwned>(
     };
     let outcome = call.await;
     let says = |fact| warnings.contains(&text(&assignment.scope.instance, fact));
-    Rehearsal { outcome, was_called: says(CALLED), was_mutated: says(MUTATED), policy_ran: says(POLICY_RAN) }
+    DryRun { outcome, was_called: says(CALLED), was_mutated: says(MUTATED), policy_ran: says(POLICY_RAN) }
 }
