@@ -82,9 +82,7 @@ impl Agent {
 
 impl Drop for Agent {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("--- log of the agent at {} ---\n{}", self.http_addr, self.process.log_tail());
-        }
+        self.process.print_log_if_panicking(&format!("log of the agent at {}", self.http_addr));
     }
 }
 

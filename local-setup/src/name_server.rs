@@ -12,22 +12,20 @@ use crate::{Fleet, Replica};
 
 /// It is started, asked and scraped as a [`Replica`] is.
 pub struct NameServer {
-    process: Replica,
+    replica: Replica,
     directory: PathBuf,
 }
 
 impl NameServer {
     /// Prepares one without starting it, so that the hub can be told its address first.
     pub fn new(fleet: &Fleet, binary: &Path) -> Result<Self> {
-        let (process, directory) = (
-            Replica::alone(fleet, binary, &["nameserver", "serve"], "nameserver.log")?,
-            fleet.path("nameserver"),
-        );
+        let replica = Replica::alone(fleet, binary, &["nameserver", "serve"], "nameserver.log")?;
+        let directory = fleet.path("nameserver");
         fs::create_dir(&directory)?;
         for (flag, file) in [("hub-ca", "ca.crt"), ("token-file", "token"), ("state-dir", "state")] {
-            process.flag(flag, directory.join(file).display());
+            replica.flag(flag, directory.join(file).display());
         }
-        Ok(Self { process, directory })
+        Ok(Self { replica, directory })
     }
 
     /// The URL counts from the next start, and the two files from the next failed call.
@@ -56,6 +54,6 @@ impl Deref for NameServer {
     type Target = Replica;
 
     fn deref(&self) -> &Replica {
-        &self.process
+        &self.replica
     }
 }

@@ -100,8 +100,6 @@ impl Pebble {
 
 impl Drop for Pebble {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("--- log of Pebble ---\n{}", self.process.log_tail());
-        }
+        self.process.print_log_if_panicking("log of Pebble");
     }
 }

@@ -159,6 +159,13 @@ impl Process {
         lines[lines.len().saturating_sub(60)..].join("\n")
     }
 
+    /// For `Drop`: prints the end of the log if a test is failing.
+    pub(crate) fn print_log_if_panicking(&self, title: &str) {
+        if std::thread::panicking() {
+            eprintln!("--- {title} ---\n{}", self.log_tail());
+        }
+    }
+
     fn status(&self) -> Result<Option<ExitStatus>> {
         Ok(self.running.lock().as_mut().context("the process was not started")?.child.try_wait()?)
     }

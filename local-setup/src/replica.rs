@@ -30,10 +30,8 @@ impl Replica {
         kubeconfig: &Kubeconfig,
         args: &[impl AsRef<str>],
     ) -> Result<Self> {
-        let (replica, file) = (
-            Self::alone(fleet, binary, args, "hub.log")?,
-            fleet.write("hub.kubeconfig", &kubeconfig.yaml())?,
-        );
+        let replica = Self::alone(fleet, binary, args, "hub.log")?;
+        let file = fleet.write("hub.kubeconfig", &kubeconfig.yaml())?;
         replica.process.configure(|command| command.env("KUBECONFIG", file));
         Ok(replica)
     }
@@ -125,8 +123,6 @@ impl Replica {
 
 impl Drop for Replica {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("--- log of the process at {} ---\n{}", self.address, self.process.log_tail());
-        }
+        self.process.print_log_if_panicking(&format!("log of the process at {}", self.address));
     }
 }

@@ -38,15 +38,23 @@ struct Claims {
     last: u8,
 }
 
+impl Claims {
+    /// Goes on in the first free block from `lowest` up.
+    fn start_block(&mut self, lowest: u8) -> Result<()> {
+        let (block, listener) = claim_block(lowest)?;
+        self.held.push(listener);
+        (self.block, self.last) = (block, 1);
+        Ok(())
+    }
+}
+
 static CLAIMS: Mutex<Claims> = Mutex::new(Claims { held: Vec::new(), block: 0, last: u8::MAX });
 
 /// An address that no other caller, in this process or another, has.
 pub fn fresh_address() -> Result<IpAddr> {
     let mut claims = CLAIMS.lock();
     if claims.last >= 254 {
-        let (block, listener) = claim_block(0)?;
-        claims.held.push(listener);
-        (claims.block, claims.last) = (block, 1);
+        claims.start_block(0)?;
     }
     claims.last += 1;
     Ok(Ipv4Addr::new(127, 77, claims.block, claims.last).into())
@@ -55,11 +63,7 @@ pub fn fresh_address() -> Result<IpAddr> {
 /// Makes later fresh addresses come from a block that tests never use. If this fleet's state is recorded and
 /// later given to a hub, that hub then calls no running test's servers.
 pub fn use_spare_addresses() -> Result<()> {
-    let mut claims = CLAIMS.lock();
-    let (block, listener) = claim_block(250)?;
-    claims.held.push(listener);
-    (claims.block, claims.last) = (block, 1);
-    Ok(())
+    CLAIMS.lock().start_block(250)
 }
 
 /// A unique port on 127.0.0.1, from 10000 up. It is computed from a fresh address, so no other caller gets it.

@@ -123,9 +123,7 @@ impl ArgoCd {
 impl Drop for ArgoCd {
     fn drop(&mut self) {
         for process in self.processes.drain(..).rev() {
-            if std::thread::panicking() {
-                eprintln!("--- {} ---\n{}", process.log_file().display(), process.log_tail());
-            }
+            process.print_log_if_panicking(&process.log_file().display().to_string());
         }
     }
 }

@@ -152,8 +152,6 @@ impl Bind {
 
 impl Drop for Bind {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("--- log of BIND ---\n{}", self.process.log_tail());
-        }
+        self.process.print_log_if_panicking("log of BIND");
     }
 }
