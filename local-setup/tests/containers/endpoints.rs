@@ -3,12 +3,10 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use fleetgate_local_setup::resource::{Resource, SERVICES, items};
+use fleetgate_local_setup::resource::{ENDPOINT_SLICES, SERVICES, items};
 use serde_json::{Value, json};
 
 use crate::{node::Node, pod::Pod, text};
-
-const SLICES: Resource = Resource::new("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
 
 /// Points each Service of the namespace at those of `pods` that it selects.
 pub(crate) async fn publish(node: &Node, namespace: &str, pods: &[Pod]) -> Result<()> {
@@ -44,7 +42,7 @@ pub(crate) async fn write(
         "endpoints": addresses.into_iter().map(endpoint).collect::<Vec<_>>(),
         "ports": ports,
     });
-    node.objects(SLICES, namespace).apply(&slice).await.map(drop)
+    node.objects(ENDPOINT_SLICES, namespace).apply(&slice).await.map(drop)
 }
 
 /// Every place to which kube-proxy could send a call to that port of the Service.
@@ -54,7 +52,7 @@ pub(crate) async fn behind(
     service: &str,
     port: &str,
 ) -> Result<Vec<SocketAddr>> {
-    let slice = node.objects(SLICES, namespace).get(service).await?;
+    let slice = node.objects(ENDPOINT_SLICES, namespace).get(service).await?;
     let port = &items(&slice["ports"]).iter().find(|it| it["name"] == port).context("no such port")?["port"];
     let addr = |endpoint: &Value| Ok(format!("{}:{port}", text(&endpoint["addresses"][0])).parse()?);
     items(&slice["endpoints"]).iter().map(addr).collect()
