@@ -78,7 +78,7 @@ impl<V> Cached<V> {
     }
 }
 
-/// One call for all kinds, in place of a failing list of each.
+/// Polls which kinds of Gateway API the cluster serves. That is one call, in place of a failing list for each kind.
 pub(super) async fn discover(client: &Client, served: watch::Sender<Option<BTreeSet<String>>>) -> Infallible {
     loop {
         let kinds = match client.list_api_group_resources(&format!("{GROUP}/v1")).await {
@@ -87,7 +87,9 @@ pub(super) async fn discover(client: &Client, served: watch::Sender<Option<BTree
             Err(_) => None,
         };
         let pause = if kinds.is_some() { DISCOVER_EVERY } else { RETRY_OPTIONAL };
-        kinds.into_iter().for_each(|kinds| publish(&served, Some(kinds)));
+        if kinds.is_some() {
+            publish(&served, kinds);
+        }
         sleep(pause).await;
     }
 }

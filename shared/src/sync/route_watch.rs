@@ -37,7 +37,8 @@ pub(super) struct RouteWatch {
 
 struct Reader {
     assignment: Arc<Assignment>,
-    /// Those of every route read so far. The cache lacks the routes that are of no interest, or in an unfinished list.
+    /// The namespaces of all routes read so far. The cache cannot tell: it lacks the routes that are of no interest, or
+    /// in an unfinished list.
     namespaces: HashSet<String>,
 }
 
@@ -135,17 +136,10 @@ mod tests {
             aspects,
             outside,
         });
+        let coverage = Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() };
         Scope {
-            instance: "fleetgate".into(),
-            zone: "apps.test".parse().unwrap(),
-            name_servers: Vec::new(),
-            coverage: Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() },
             sameness: Sameness { rules: rules.collect(), ..Sameness::default() },
-            cloud_classes: Default::default(),
-            gateways: Default::default(),
-            gateway_namespaces: Vec::new(),
-            zones: Vec::new(),
-            recorded_zone: None,
+            ..Scope::new("fleetgate", "apps.test".parse().unwrap(), coverage)
         }
     }
 

@@ -40,7 +40,7 @@ pub(in crate::sync) struct Found {
 #[derive(Clone, Debug)]
 pub(in crate::sync) struct Wanted {
     pub(super) spec: Spec,
-    /// The routes. It goes with the last of them, even if the hub is gone by then.
+    /// The routes that use it. Kubernetes deletes it with the last of them, even if the hub is gone by then.
     pub(super) owners: Vec<OwnerReference>,
 }
 
@@ -67,11 +67,7 @@ impl Found {
 fn is_ours(hub: &HubId, object: &ObjectMeta) -> bool {
     match ownership::owner(object) {
         Some(_) => hub.owns_component(Component::Listener, object) && client::is_written_by_us(object),
-        None => object
-            .managed_fields
-            .iter()
-            .flatten()
-            .any(|it| it.manager.as_deref() == Some(client::FIELD_MANAGER)),
+        None => object.managed_fields.iter().flatten().any(client::is_our_manager),
     }
 }
 
@@ -107,7 +103,7 @@ pub(in crate::sync) async fn write(
     };
     let found = Found::of(&assignment.hub, written);
     if !found.is_ours || !found.fulfils(&wanted) {
-        return Err(ActionError::Refused("the cluster changes it as it is written".into()));
+        return Err(ActionError::changed_as_written());
     }
     Ok(answered(holder, Row::new(&found.seen.clone(), Some(found))))
 }
@@ -121,7 +117,7 @@ pub(in crate::sync) async fn remove(
     Ok(answered(holder, Row::new(seen, None)))
 }
 
-/// For a clean-up. There are none where the kind is missing or forbidden.
+/// This hub's objects of the kind, for a clean-up. There are none where the kind is missing or forbidden.
 pub(in crate::sync) async fn ours(
     client: &Client,
     assignment: &Assignment,

@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::receipt::{self, Rehearsal};
+use super::receipt::{self, DryRun};
 use crate::{
     annotation::MANAGED,
     ingress::Ingress,
@@ -65,7 +65,7 @@ pub(in crate::sync) async fn run<Check: Future<Output = Result<(), String>>>(
 }
 
 /// Creates an Ingress as a dry run.
-pub(in crate::sync) async fn create(client: &Client, assignment: &Assignment) -> Rehearsal<Ingress> {
+pub(in crate::sync) async fn create(client: &Client, assignment: &Assignment) -> DryRun<Ingress> {
     let resource = ApiResource::erase::<Ingress>(&());
     let mut probe =
         DynamicObject::new(&assignment.probe_name(), &resource).data(json!({"spec": Ingress::probe_spec()}));
@@ -104,7 +104,7 @@ async fn is_called_for_stored(client: &Client, assignment: &Assignment) -> bool 
 
 /// Checks that the API server calls the webhook, whatever the cluster's policies make of the dry run. The error says
 /// why it does not.
-pub(in crate::sync) async fn dry_run(client: &Client, assignment: &Assignment) -> Result<(), String> {
+pub async fn dry_run(client: &Client, assignment: &Assignment) -> Result<(), String> {
     let probe = create(client, assignment).await;
     match probe.outcome {
         _ if probe.was_called => return Ok(()),
