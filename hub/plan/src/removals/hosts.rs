@@ -51,7 +51,11 @@ impl HostUse {
         let copies = plan.answer.standings.iter().map(|(cluster, standing)| {
             let role = match standing {
                 Standing::Published { .. } => Role::Published,
-                Standing::Standby | Standing::NoWeight | Standing::NeverAnswered(_) => Role::Spare,
+                Standing::Standby
+                | Standing::OwnStandby
+                | Standing::NoWeight
+                | Standing::OwnNoWeight
+                | Standing::NeverAnswered(_) => Role::Spare,
                 Standing::Unhealthy { .. } => Role::Withdrawn,
                 _ => Role::Idle,
             };

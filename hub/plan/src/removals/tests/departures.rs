@@ -43,6 +43,25 @@ fn a_standby_waits_with_its_primary_and_a_drained_cluster_does_not() {
 }
 
 #[test]
+fn a_standby_by_annotation_keeps_its_hosts_alive_and_waits_with_its_primary() {
+    for steering in [json!({"standby": true}), json!({"weight": 0})] {
+        let with_a_standby = || {
+            let mut world = World::of(2);
+            world.steering.insert("b", serde_json::from_value(steering.clone()).unwrap());
+            world.expose(4, "shop", &["a", "b"]);
+            world
+        };
+        let mut world = with_a_standby();
+        world.prune(&["a"]);
+        world.assert_nothing_waits();
+
+        let mut world = with_a_standby();
+        world.prune(&["a", "b"]);
+        assert_eq!(world.waiting(), ["secret a", "secret b"]);
+    }
+}
+
+#[test]
 fn clusters_count_together_for_an_hour_by_their_uid() {
     let second_waits = |between: fn(&mut World)| {
         let mut world = World::of(3);

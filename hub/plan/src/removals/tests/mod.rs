@@ -13,6 +13,7 @@ use model::{
     host_naming::{Host, Zone},
     route::{KeyState, Route},
     sameness::{Place, Sameness},
+    steering::Steering,
 };
 use serde_json::{Value, json};
 
@@ -39,6 +40,8 @@ struct World {
     /// The clusters that fail their probes.
     dead: BTreeSet<IpAddr>,
     down: Probed,
+    /// By cluster, for all of its routes.
+    steering: BTreeMap<&'static str, Steering>,
     flags: Flags,
     limit: usize,
     requests: Requests,
@@ -100,6 +103,7 @@ impl World {
             hosts: BTreeMap::new(),
             without_secret: BTreeSet::new(),
             dead: BTreeSet::new(),
+            steering: BTreeMap::new(),
             down: Probed {
                 health: Health::Down { cause: "refused".into(), has_answered: true },
                 has_reacted: false,
@@ -210,6 +214,7 @@ impl World {
             namespace: namespace.split('@').next().unwrap().into(),
             isolated: namespace.contains('@'),
             uid: cluster.into(),
+            steering: self.steering.get(cluster).cloned().unwrap_or_default(),
             live: true,
             key: KeyState::Copied,
             addresses: vec![address(cluster).to_string()],
