@@ -3,6 +3,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use anyhow::Context;
 use fleetgate_shared::{
     agent::{DESIRED_PATH, Download, HEARTBEAT, REPORT_PATH, Upload},
     hub_client::{self, Refusal},
@@ -40,25 +41,17 @@ impl Uplink<'_> {
             // A new client sends a version that never matches, so the hub answers at once instead of holding a long
             // poll. The agent then knows immediately that it is connected.
             let known = if connection.client.is_some() { version.as_str() } else { "none" };
-            let answer = connection.call(|client| client.get(&url).header(IF_NONE_MATCH, known)).await;
+            let answer =
+                connection.call(|client| client.get(&url).header(IF_NONE_MATCH, known), changes).await;
             self.health.connected.set(answer.is_some().into());
             if connection.is_refused {
                 // The hub has refused the token, so stop enforcing the last desired state. Enforcing it would undo a
                 // `fleetgate cluster detach`.
                 desired.send_if_modified(|desired| desired.assignment.take().is_some());
             }
-            match answer.filter(|body| !body.is_empty()).map(|body| serde_json::from_str::<Download>(&body)) {
-                Some(Ok(download)) => {
-                    version = download.version;
-                    desired.send_replace(self.sparing_own_namespace(download.desired));
-                }
-                // The parser's message could quote a key.
-                Some(Err(_)) => {
-                    connection
-                        .fail(anyhow::anyhow!("its answer is not one that this agent understands"))
-                        .await
-                }
-                None => {}
+            if let Some(download) = answer.flatten() {
+                version = download.version;
+                desired.send_replace(self.sparing_own_namespace(download.desired));
             }
         }
     }
@@ -78,7 +71,7 @@ impl Uplink<'_> {
             if let Some(body) = body {
                 let request =
                     |client: &Client| client.post(&url).header(CONTENT_TYPE, "application/json").body(body);
-                if connection.call(request).await.is_none() {
+                if connection.call(request, |_| Ok(())).await.is_none() {
                     continue;
                 }
             }
@@ -96,6 +89,13 @@ impl Uplink<'_> {
         }
         desired
     }
+}
+
+/// The body is empty if nothing has changed.
+fn changes(body: &str) -> anyhow::Result<Option<Download>> {
+    let parsed = (!body.is_empty()).then(|| serde_json::from_str(body)).transpose();
+    // The parser's message could quote a key.
+    parsed.ok().context("its answer is not one that this agent understands")
 }
 
 /// The HTTP client and backoff of one of the two loops.
@@ -122,8 +122,13 @@ impl<'a> Connection<'a> {
         }
     }
 
-    /// Returns the response body. On failure it logs the cause, waits for the backoff and returns `None`.
-    async fn call(&mut self, request: impl FnOnce(&Client) -> RequestBuilder) -> Option<String> {
+    /// Returns what `read` makes of the response body. If either fails, it logs the cause, waits for the backoff and
+    /// returns `None`.
+    async fn call<T>(
+        &mut self,
+        request: impl FnOnce(&Client) -> RequestBuilder,
+        read: fn(&str) -> anyhow::Result<T>,
+    ) -> Option<T> {
         let Uplink { hub, uid, health, .. } = *self.uplink;
         let attempt = async {
             // A client's trusted roots are fixed when it is built, so build a new one when the CAs have changed.
@@ -139,16 +144,16 @@ impl<'a> Connection<'a> {
                 }
             };
             let body = hub_client::send(request(&client)).await?;
-            anyhow::Ok((client, body))
+            anyhow::Ok((client, read(&body)?))
         };
         match attempt.await {
-            Ok((client, body)) => {
+            Ok((client, answer)) => {
                 health.requests.with_label_values(&[self.name, "ok"]).inc();
                 if self.last_failure.take().is_some() {
                     tracing::info!(call = self.name, "the hub answers again");
                 }
                 (self.client, self.backoff, self.is_refused) = (Some(client), Backoff::default(), false);
-                Some(body)
+                Some(answer)
             }
             Err(error) => {
                 self.fail(error).await;
@@ -188,5 +193,33 @@ impl<'a> Connection<'a> {
         }
         (self.last_failure, self.is_refused) = (Some(cause), refused);
         self.backoff.wait().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fleetgate_shared::{https, hub_client::Access};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_answer_that_cannot_be_read_is_a_failed_call() {
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", socket.local_addr().unwrap());
+        tokio::spawn(axum::serve(socket, axum::Router::new().fallback(async || "<html>")).into_future());
+        let access = Access { ca_file: None, token_file: "unread".into() };
+        let (hub, health) =
+            (Hub { url, access, delivered: watch::Sender::new(None) }, Health::new().unwrap());
+        let uplink = Uplink { hub: &hub, uid: "uid", own_namespace: None, health: &health };
+        let mut connection = Connection::new(&uplink, "desired");
+        let client = https::client(Some(&[]), HEARTBEAT).unwrap().https_only(false).no_proxy();
+        connection.client = Some(client.build().unwrap());
+
+        assert!(connection.call(|client| client.get(&hub.url), changes).await.is_none());
+
+        let calls = |outcome| health.requests.with_label_values(&["desired", outcome]).get();
+        assert_eq!((calls("ok"), calls("failed")), (0, 1));
+        assert!(connection.last_failure.unwrap().contains("not one that this agent understands"));
     }
 }
