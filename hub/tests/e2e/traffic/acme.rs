@@ -123,6 +123,22 @@ async fn an_order_waits_out_retry_after_survives_a_restart_and_only_then_is_the_
 }
 
 #[tokio::test]
+async fn anothers_secret_in_an_orders_way_is_named_and_the_server_is_not_blamed() {
+    let (site, resolver, server) = stage().await;
+    let host = format!("shop.{}", site.zone);
+    site.objects(SECRETS).create(&json!({"metadata": {"name": format!("{host}-order")}})).await.unwrap();
+    let hub = site.start_hub(&server.with(&["--manage=*"])).await;
+    resolver.delegate(&[hub.dns()]);
+    site.register(&site.east).await;
+
+    site.east.create(&annotated("echo", "fleetgate.dev/host", "shop")).await;
+
+    says(&site, CERTIFICATES, &host, ["Ready", "Failed", "-order on the hub is not fleetgate's"]).await;
+    let conditions = site.objects(CERTIFICATES).get(&host).await.unwrap()["status"]["conditions"].to_string();
+    assert!(!conditions.contains("the ACME server:"), "{conditions}");
+}
+
+#[tokio::test]
 async fn a_server_that_is_down_or_refuses_leaves_the_working_certificate_alone() {
     let (site, resolver, server) = stage().await;
     let builtin = site.start_hub(&["--manage=*"]).await;

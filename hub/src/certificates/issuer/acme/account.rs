@@ -1,6 +1,6 @@
 //! The hub's ACME account, kept in the Secret `<instance>-acme` with one entry for each directory.
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use fleetgate_shared::{digest, ownership::HubId, text::secret_text};
 use instant_acme::{Account, Error, NewAccount};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
@@ -9,7 +9,7 @@ use plan::certificate::ACME_PREFIX;
 use tokio::sync::Mutex;
 
 use super::{
-    problem::{is_lasting, kind},
+    problem::{BadSecret, is_lasting, kind},
     transport::Transport,
 };
 use crate::{
@@ -36,7 +36,7 @@ pub(super) async fn open(
     // The parser's message could quote the key.
     let credentials = serde_json::from_str(&text)
         .ok()
-        .with_context(|| format!("the Secret {} is damaged; restore or delete it", stored.name_any()))?;
+        .ok_or_else(|| BadSecret(stored.name_any(), "is damaged; restore or delete it"))?;
     Ok(Some(Account::builder_with_http(Box::new(transport.clone())).from_credentials(credentials).await?))
 }
 

@@ -212,7 +212,7 @@ impl Acme {
                 "the ACME server does not know the hub's account; delete the Secret {secret} to get a new one"
             );
         }
-        format!("the ACME server: {cause}")
+        if error.is::<problem::BadSecret>() { cause } else { format!("the ACME server: {cause}") }
     }
 
     async fn store_changed(

@@ -13,7 +13,7 @@ use rcgen::{CertificateParams, DistinguishedName};
 
 use super::{
     Acme, Issuer, Need, Writer,
-    problem::{is_lasting, is_repeat, kind},
+    problem::{BadSecret, is_lasting, is_repeat, kind},
     turns, window,
 };
 use crate::{
@@ -136,10 +136,7 @@ impl Acme {
         let string_data = Some([("tls.key".to_owned(), key.serialize_pem())].into());
         let mut secret = Secret { metadata: hub.metadata(&name), string_data, ..Secret::default() };
         if let Some(former) = api.get_metadata_opt(&name).await? {
-            ensure!(
-                hub.owns(&former.metadata),
-                "the Secret {name} on the hub is not fleetgate's; delete or rename it"
-            );
+            ensure!(hub.owns(&former.metadata), BadSecret(name, "is not fleetgate's; delete or rename it"));
             secret.metadata.resource_version = former.metadata.resource_version;
         }
         secrets::put(hub_cluster, &secret).await?;

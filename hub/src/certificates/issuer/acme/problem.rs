@@ -2,6 +2,11 @@
 
 use instant_acme::Problem;
 
+/// A fault in one of the hub's own Secrets, for which the server is not to blame.
+#[derive(Debug, thiserror::Error)]
+#[error("the Secret {0} on the hub {1}")]
+pub(super) struct BadSecret(pub(super) String, pub(super) &'static str);
+
 /// The error's name in the ACME registry, such as `rateLimited`.
 pub(super) fn kind(problem: &Problem) -> Option<&str> {
     problem.r#type.as_deref()?.strip_prefix("urn:ietf:params:acme:error:")
