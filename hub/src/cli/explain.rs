@@ -14,7 +14,7 @@ use fleetgate_shared::{
 };
 use jiff::Timestamp;
 use kube::ResourceExt;
-use plan::HUB;
+use plan::{HUB, tenant_namespace};
 use serde_json::json;
 
 use super::{
@@ -61,7 +61,7 @@ impl Explain {
         records: &[DNSRecord],
         clusters: &[WorkloadCluster],
         profile: &Profile,
-        zone: &ZoneInForce,
+        is_on_route53: bool,
     ) -> anyhow::Result<()> {
         let Some(client) = self.from else { return Ok(()) };
         let hubs = profile.geo_database.as_ref().map(PathBuf::from).filter(|file| file.is_file());
@@ -74,7 +74,7 @@ impl Explain {
         for (host, record) in hosts.iter_mut().zip(records) {
             host.narrow_to(ClientSummary::of(record, clusters, client, &locate));
         }
-        let is_located_in_dns = profile.geo_database.is_some() || zone.dns_provider == DnsProvider::Route53;
+        let is_located_in_dns = profile.geo_database.is_some() || is_on_route53;
         ensure!(
             !(is_unlocated.get() && is_located_in_dns),
             "the answer for {client} depends on its country. Give a copy of the database with --geo-database FILE, \
@@ -111,13 +111,22 @@ async fn explain(hub: &HubObjects, flags: &Explain) -> anyhow::Result<()> {
         .collect();
     hosts.iter_mut().for_each(|host| host.add_absent(clusters.iter(), &policies));
     let zone = zones.of(hosts.first().map_or("", |host| host.host.as_str()));
-    flags.for_client(&mut hosts, &records, &clusters, &profile, zone)?;
-    flags.output.print(&json!({"leader": leader, "zone": zone.domain, "dnsProvider": zone.dns_provider, "issuer": zone.issuer, "hosts": hosts}), || {
+    let is_on_route53 = hosts.iter().any(|host| zones.of(&host.host).dns_provider == DnsProvider::Route53);
+    flags.for_client(&mut hosts, &records, &clusters, &profile, is_on_route53)?;
+    let json = json!({"leader": leader, "zone": zone.domain, "dnsProvider": zone.dns_provider, "issuer": zone.issuer, "hosts": hosts});
+    flags.output.print(&json, || {
         let mut text = Text::default();
         hosts.iter().for_each(|host| describe(&mut text, host, zones.of(&host.host)));
-        let is_concerned = |name: String| hosts.iter().flat_map(|host| &host.clusters).any(|it| it.cluster == name && it.in_answer);
-        for cluster in clusters.iter().filter(|cluster| !cluster.is_connected() && is_concerned(cluster.name_any())) {
-            text.toned(Tone::Warning, format!("{} is disconnected, so its route is as last seen.", cluster.name_any()));
+        let is_concerned = |name: String| {
+            hosts.iter().flat_map(|host| &host.clusters).any(|it| it.cluster == name && it.in_answer)
+        };
+        for cluster in
+            clusters.iter().filter(|cluster| !cluster.is_connected() && is_concerned(cluster.name_any()))
+        {
+            text.toned(
+                Tone::Warning,
+                format!("{} is disconnected, so its route is as last seen.", cluster.name_any()),
+            );
         }
         if leader.is_none() {
             text.toned(Tone::Bad, NO_LEADER);
@@ -183,9 +192,8 @@ async fn by_route(
          balancer serves must opt in, and so must a Service and a route's Gateway",
         format!("{namespace}/{name}")
     );
-    let is_owners = |record: &DNSRecord| {
-        record.spec.owner_namespace.split('@').next() == Some(namespace) || record.spec.owner_namespace == HUB
-    };
+    let is_owners =
+        |record: &DNSRecord| [namespace, HUB].contains(&tenant_namespace(&record.spec.owner_namespace));
     if let Some(taken) = records.iter().find(|record| !is_owners(record)) {
         warn(format!(
             "{namespace}/{name} is refused: {}",

@@ -15,7 +15,7 @@ use fleetgate_shared::{
     sync,
 };
 use kube::{Client, ResourceExt};
-use plan::{custom::verified_by_host, delivery, reasons::NEVER_ANSWERED};
+use plan::{custom::verified_by_host, delivery, reasons::NEVER_ANSWERED, tenant_namespace};
 
 use super::Check;
 use crate::{cli::Hub, store::profile::Profile};
@@ -139,7 +139,7 @@ impl<'a> Hosts<'a> {
     }
 
     fn is_owner(&self, host: &Host, namespace: &str) -> bool {
-        self.owners.get(host.as_str()).is_some_and(|owner| owner.split('@').next() == Some(namespace))
+        self.owners.get(host.as_str()).is_some_and(|owner| tenant_namespace(owner) == namespace)
     }
 }
 

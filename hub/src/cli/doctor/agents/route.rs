@@ -98,7 +98,7 @@ impl<'a> Route<'a> {
         let paths = fronts.iter().flat_map(|&front| {
             front.paths(host).into_iter().map(move |(prefix, backend)| (prefix, front, backend))
         });
-        let matching = paths.filter(|(prefix, ..)| path.starts_with(prefix));
+        let matching = paths.filter(|(prefix, ..)| is_under(path, prefix));
         let (_, front, backend) = matching.max_by_key(|(prefix, ..)| prefix.len())?;
         let is_encrypted = backend.as_ref().is_some_and(|backend| is_tls_port(backend, services));
         let name = backend.as_ref().map(|backend| &backend.name);
@@ -107,6 +107,12 @@ impl<'a> Route<'a> {
         });
         Some(Self { front, is_encrypted, needs_traefiks_crds })
     }
+}
+
+/// A prefix matches whole segments, so `/a` does not serve `/agent`.
+fn is_under(path: &str, prefix: &str) -> bool {
+    path.strip_prefix(prefix.trim_end_matches('/'))
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 /// Recognises the TLS port by the chart's port names, or by the default port of `--webhook-addr`.
@@ -172,6 +178,8 @@ mod tests {
             (vec![plain("/")], Some(false)),
             (vec![plain("/*")], Some(false)),
             (vec![plain("/clusters")], None),
+            (vec![plain("/a")], None),
+            (vec![plain("/agent/")], Some(false)),
             (vec![ingress("hub.test", "/agent", json!({"name": "tls"})), plain("/")], Some(true)),
             (vec![plain("/agent"), ingress("hub.test", "/", json!({"number": 443}))], Some(false)),
             (vec![ingress("hub.test", "/", json!({"number": 443}))], Some(true)),
