@@ -43,6 +43,7 @@ impl Mailbox {
             && desired.grants.is_empty()
             && desired.notices.is_empty()
             && desired.terms.is_empty()
+            && desired.copies.is_empty()
     }
 }
 

@@ -29,6 +29,10 @@ pub(super) fn explain(routes: &[&Route], has_own_paths: bool) -> Option<String> 
 /// The routes of the one load balancer that is published. If each lacks some paths, the one that is in DNS stays there.
 pub(super) fn of_one_balancer<'a>(facts: &Facts<'_>, routes: &[&'a Route]) -> Vec<&'a Route> {
     let yielding = yielding(routes);
+    // The search below reads every cluster's endpoints, and this runs for each cluster.
+    if yielding.is_empty() {
+        return routes.into();
+    }
     let is_published = |route: &Route| {
         let endpoints = facts.record.iter().flat_map(|record| &record.spec.endpoints);
         endpoints.flat_map(|endpoint| &endpoint.targets).any(|target| route.addresses.contains(target))
