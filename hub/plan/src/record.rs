@@ -58,9 +58,13 @@ pub fn updated(
             (_, Some(Some(Publication::OnlyChallenges { conflict, .. }))) => {
                 Finding::no(CONFLICT, conflict.clone())
             }
-            // There is no result from the provider yet. A record that is already Ready stays so, or every
-            // restart would flip the condition.
-            (ready, Some(None)) if ready.holds && !status.conditions.holds(READY) => {
+            // The provider's last result may be of an earlier plan, which had no address. A record that is already
+            // Ready stays so, or every restart and every change would flip the condition.
+            (ready, Some(publication))
+                if ready.holds
+                    && !status.conditions.holds(READY)
+                    && !provider_synced(plan, publication).holds =>
+            {
                 Finding::no("Publishing", "Waiting for the DNS provider.")
             }
             (ready, _) => ready,

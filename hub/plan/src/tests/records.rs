@@ -25,6 +25,24 @@ fn a_new_leader_keeps_provider_synced_only_while_the_endpoints_stay() {
     assert!(!write(&mut world, None));
 }
 
+#[test]
+fn a_record_turns_ready_only_once_the_provider_has_its_addresses() {
+    let mut world = World::owned_by("shop");
+    let plans = [&[][..], &[("east", route("shop", "127.0.0.1"))], &[("east", route("shop", "127.0.0.2"))]];
+    let [empty, first, moved] = plans.map(|routes| world.plan(routes, 0));
+    let mut is_ready = |plan: &Plan, written: &Plan| {
+        let published_digest = written.published_digest();
+        let done = Publication::Done { caveat: None, challenges: BTreeSet::new(), published_digest };
+        let progress = record::Progress { publication: Some(Some(&done)), ..Default::default() };
+        let updated =
+            record::updated(world.record.as_ref().unwrap(), &named("shop"), plan, &progress, 10, at(0));
+        world.record.insert(updated).status.as_ref().unwrap().conditions.holds("Ready")
+    };
+    assert!(!is_ready(&first, &empty));
+    assert!(is_ready(&first, &first));
+    assert!(is_ready(&moved, &first));
+}
+
 fn any_route() -> impl Strategy<Value = (&'static str, Route)> {
     let cluster = prop::sample::select(vec!["east", "west", "north"]);
     let key = prop::sample::select(vec![KeyState::Copied, KeyState::NotNeeded, KeyState::Pending]);
