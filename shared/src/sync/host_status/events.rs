@@ -1,12 +1,15 @@
 //! Writes Events on a route to say that its host is ready, or what the host is waiting for.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use kube::Client;
 use tokio::time::Instant;
 
 use super::status::{KEY_PENDING, NOT_ADOPTED, Status, WARNED};
-use crate::{host_naming::Host, kubernetes::event, protocol::CopyState};
+use crate::{host_naming::Host, kubernetes::event, protocol::CopyState, route_type::RouteType};
 
 /// How long a route must wait before it gets a `Waiting` Event. Every new route waits for a moment.
 pub(super) const PATIENCE: Duration = Duration::from_secs(1);
@@ -37,18 +40,21 @@ struct Item {
     stage: Option<Stage>,
     since: Instant,
     told: Option<Stage>,
-    /// The route was in this stage when the loop started, so an earlier run may have written the Event already.
+    /// The route was in this stage when its kind was first read, so an earlier run may have written the Event already.
     is_old: bool,
 }
 
-/// The stage of each route, or `None` before the first report. The key is the route's UID and host, so that a change
-/// of host gets an Event too.
 #[derive(Default)]
-pub(super) struct Announced(Option<HashMap<(Option<String>, Host), Item>>);
+pub(super) struct Announced {
+    /// The stage of each route. The key is the route's UID and host, so that a change of host gets an Event too.
+    items: HashMap<(Option<String>, Host), Item>,
+    /// The kinds that the last report had read. Some are listed later than others, and their routes are not new then.
+    read: BTreeSet<RouteType>,
+}
 
 impl Announced {
     pub(super) fn has_begun(&self) -> bool {
-        self.0.is_some()
+        !self.read.is_empty()
     }
 
     /// Returns the Events to write now, each with its [`Item::is_old`], and whether any route is still within
@@ -57,15 +63,15 @@ impl Announced {
     pub(super) fn review<'a>(
         &mut self,
         statuses: &'a [Status],
+        unread: &BTreeSet<RouteType>,
         lacks_objects: bool,
         now: Instant,
     ) -> (Vec<(&'a Status, bool)>, bool) {
-        let is_first = self.0.is_none();
-        let mut former = self.0.take().unwrap_or_default();
+        let mut former = std::mem::take(&mut self.items);
         let (mut items, mut due, mut is_waiting) = (HashMap::new(), Vec::new(), false);
         for status in statuses {
             let key = (status.route.uid.clone(), status.host.clone());
-            let new = Item { stage: None, since: now, told: None, is_old: is_first };
+            let new = Item { stage: None, since: now, told: None, is_old: !self.read.contains(&status.kind) };
             let item = items.entry(key.clone()).or_insert(former.remove(&key).unwrap_or(new));
             let Some(stage) = status.state.as_ref().map(Stage::of) else { continue };
             if item.stage.as_ref() != Some(&stage) {
@@ -86,14 +92,15 @@ impl Announced {
                 is_waiting = true;
             }
         }
-        self.0 = Some(items);
+        self.items = items;
+        self.read = RouteType::ALL.into_iter().filter(|kind| !unread.contains(kind)).collect();
         (due, is_waiting)
     }
 
     /// Notes that the route's Event could not be written, and is not due again before `retry`.
     pub(super) fn take_back(&mut self, status: &Status, retry: Instant) {
         let key = (status.route.uid.clone(), status.host.clone());
-        if let Some(item) = self.0.as_mut().and_then(|items| items.get_mut(&key)) {
+        if let Some(item) = self.items.get_mut(&key) {
             (item.told, item.since) = (None, retry);
         }
     }
@@ -124,6 +131,8 @@ mod tests {
     use super::*;
     use crate::{host_naming::Zone, route::Cause};
 
+    static ALL_READ: BTreeSet<RouteType> = BTreeSet::new();
+
     /// `state` is a reason, "Ready", "unknown", or "gone" for no route.
     fn statuses(label: &str, state: &str) -> Vec<Status> {
         let (cause, host) = (
@@ -152,7 +161,7 @@ mod tests {
         let (mut announced, start) = (Announced::default(), Instant::now());
         let is_told = |(second, state): &&(u64, &str)| {
             let now = start + Duration::from_secs(*second);
-            !announced.review(&statuses("shop", state), lacks_objects, now).0.is_empty()
+            !announced.review(&statuses("shop", state), &ALL_READ, lacks_objects, now).0.is_empty()
         };
         history.iter().filter(is_told).map(|(_, state)| *state).collect()
     }
@@ -160,18 +169,30 @@ mod tests {
     #[test]
     fn an_ingress_that_changes_its_host_is_told_that_the_new_one_is_ready() {
         let mut announced = Announced::default();
-        let events =
-            ["old", "new"].map(|it| announced.review(&statuses(it, "Ready"), false, Instant::now()).0.len());
+        let events = ["old", "new"]
+            .map(|it| announced.review(&statuses(it, "Ready"), &ALL_READ, false, Instant::now()).0.len());
         assert_eq!(events, [0, 1]);
+    }
+
+    #[test]
+    fn a_ready_route_is_not_new_because_its_kind_is_listed_late() {
+        let events = |unread: &BTreeSet<RouteType>| {
+            let (mut announced, mut ready) = (Announced::default(), statuses("shop", "Ready"));
+            ready[0].kind = RouteType::Service;
+            announced.review(&[], unread, false, Instant::now());
+            announced.review(&ready, &ALL_READ, false, Instant::now()).0.len()
+        };
+        assert_eq!([events(&[RouteType::Service].into()), events(&ALL_READ)], [0, 1]);
     }
 
     #[test]
     fn an_event_that_could_not_be_written_is_due_again_later() {
         let (mut announced, start, ready) = (Announced::default(), Instant::now(), statuses("shop", "Ready"));
-        announced.review(&[], false, start);
-        announced.review(&ready, false, start);
+        announced.review(&[], &ALL_READ, false, start);
+        announced.review(&ready, &ALL_READ, false, start);
         announced.take_back(&ready[0], start + PATIENCE);
-        let events = [0, 1, 2].map(|waits| announced.review(&ready, false, start + waits * PATIENCE).0.len());
+        let events = [0, 1, 2]
+            .map(|waits| announced.review(&ready, &ALL_READ, false, start + waits * PATIENCE).0.len());
         assert_eq!(events, [0, 1, 0]);
     }
 

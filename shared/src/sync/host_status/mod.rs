@@ -170,7 +170,8 @@ async fn tell(
         let lasting = failures.lasting();
         trouble.send_if_modified(|it| replace(&mut it.write_failure, lasting) != it.write_failure);
 
-        let (due, is_waiting) = announced.review(&statuses, trouble.borrow().is_lacking, Instant::now());
+        let (due, is_waiting) =
+            announced.review(&statuses, &unread, trouble.borrow().is_lacking, Instant::now());
         let mut again = is_waiting.then_some(PATIENCE);
         for (status, is_old) in due {
             let told = events::tell(client, status, is_old).await;
