@@ -55,9 +55,14 @@ impl Issuers {
         }
     }
 
-    /// If the zone has left ACME during an order, nothing else would take the order's challenges out of DNS.
+    /// If the zone has left ACME during an order, nothing else would take the order's challenges out of DNS. Without an
+    /// open order, the status only holds the server's backoff, which still applies if the zone comes back.
     pub(super) async fn end_abandoned_order(&self, need: &Need<'_>) -> kube::Result<()> {
-        if need.known.zone.issuer == Choice::Acme { Ok(()) } else { self.acme.end_order(need).await }
+        let order = need.known.certificate.as_ref().and_then(|it| it.status.as_ref()?.acme.as_ref());
+        if need.known.zone.issuer != Choice::Acme && order.is_some_and(|order| order.url.is_some()) {
+            self.acme.end_order(need).await?;
+        }
+        Ok(())
     }
 
     pub(super) fn usage(&self) -> &usage::Usage {
