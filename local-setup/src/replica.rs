@@ -100,6 +100,11 @@ impl Replica {
         SocketAddr::new(self.address, port::HUB_WEBHOOK)
     }
 
+    /// The value for `--webhook-url` with which API servers call this replica directly.
+    pub fn webhook_url(&self) -> String {
+        format!("https://{}", self.webhook_addr())
+    }
+
     /// The value for `--webhook-plain-addr`, which is off unless given.
     pub fn webhook_plain_addr(&self) -> SocketAddr {
         SocketAddr::new(self.address, port::HUB_WEBHOOK_PLAIN)

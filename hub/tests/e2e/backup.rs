@@ -66,7 +66,7 @@ async fn a_backup_restored_into_an_empty_cluster_is_the_same_hub_and_writes_only
     .await;
     // It has no rule, so nothing calls it. The hub's own endpoint passes the check before a rollout.
     let entry = json!({"name": "audit.example.com", "failurePolicy": "Ignore"});
-    let endpoint = json!({"url": format!("https://{}", hub.webhook_addr()), "caSecret": "audit-ca"});
+    let endpoint = json!({"url": hub.webhook_url(), "caSecret": "audit-ca"});
     let ca = json!({"metadata": {"name": "audit-ca"}, "stringData": {"ca.crt": site.ca().await}});
     site.objects(SECRETS).create(&ca).await.unwrap();
     let webhook =

@@ -135,7 +135,7 @@ async fn before_the_first_sync_a_host_is_servfail_and_never_nxdomain() {
     cable.stall();
     let hub = site.replica(&site.access(site.control).via(&cable), &["--manage=*"]);
 
-    hub.flag("webhook-url", format!("https://{}", first.webhook_addr())).process().start().unwrap();
+    hub.flag("webhook-url", first.webhook_url()).process().start().unwrap();
 
     let response = eventually("the server answers", async || hub.dns().udp(&host, RecordType::A).await).await;
     assert_eq!(response.metadata.response_code, ResponseCode::ServFail);

@@ -42,7 +42,7 @@ async fn start_hub(site: &Site, aws: SocketAddr) -> Replica {
     let flags = ["--manage=*", "--eks-roles=arn:aws:iam::*:role/fleetgate-*"];
     let hub = site.replica(&site.access(site.control), &flags);
     Moto::direct(&hub, aws);
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr())).start().await.unwrap();
+    hub.flag("webhook-url", hub.webhook_url()).start().await.unwrap();
     hub
 }
 

@@ -34,7 +34,7 @@ async fn in_the_hubs_own_cluster_its_ingress_can_be_written_while_it_is_down() {
     let hub_cluster = site.east.within(&site.namespace).await;
     hub_cluster.install_crds(binary()).await.unwrap();
     let hub = site.replica(&site.access(&hub_cluster), &["--failure-policy=fail"]);
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr())).start().await.unwrap();
+    hub.flag("webhook-url", hub.webhook_url()).start().await.unwrap();
     hub_cluster.secrets().create(&site.access(&hub_cluster).registration("own")).await.unwrap();
     let holds_hub = async || {
         Ok(hub_cluster.objects(WORKLOAD_CLUSTERS, &site.namespace).get("own").await?["status"]["holdsHub"]

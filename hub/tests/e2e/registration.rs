@@ -44,7 +44,7 @@ async fn argo_cds_in_cluster_address_registers_the_hubs_own_cluster() {
     let hub_cluster = site.east.within(&site.namespace).await;
     hub_cluster.install_crds(binary()).await.unwrap();
     let hub = site.replica(&site.access(&hub_cluster), &["--manage=*"]);
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr())).start().await.unwrap();
+    hub.flag("webhook-url", hub.webhook_url()).start().await.unwrap();
     site.east.create(&ingress("echo")).await;
     let metadata = json!({"name": "own", "labels": {"argocd.argoproj.io/secret-type": "cluster"}});
     let secret = json!({"metadata": metadata, "stringData": {"server": "https://kubernetes.default.svc"}});

@@ -59,7 +59,7 @@ async fn a_malformed_review_gets_400_and_the_hub_goes_on() {
 async fn an_oversized_review_gets_413_before_its_body_is_sent() {
     let site = Site::new().await;
     let hub = site.replica(&site.access(site.control), &[]);
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr()));
+    hub.flag("webhook-url", hub.webhook_url());
     hub.flag("webhook-plain-addr", hub.webhook_plain_addr()).start().await.unwrap();
     site.register(&site.east).await;
     let url: reqwest::Url = Caller::like(&site, &site.east).await.url.parse().unwrap();
@@ -100,7 +100,7 @@ async fn a_derived_host_is_admitted_without_a_call_to_any_api_server() {
     let (hub_cluster, east) =
         (Relay::to(site.control.api_addr()).await.unwrap(), Relay::to(site.east.api_addr()).await.unwrap());
     let hub = site.replica(&site.access(site.control).via(&hub_cluster), &["--manage=*"]);
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr())).start().await.unwrap();
+    hub.flag("webhook-url", hub.webhook_url()).start().await.unwrap();
     site.register_as("east", &site.access(&site.east).via(&east)).await;
 
     hub_cluster.stall();

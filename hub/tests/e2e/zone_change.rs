@@ -23,7 +23,7 @@ async fn a_typo_is_refused_and_a_confirmed_change_leaves_nothing_of_the_former_z
             ["serve", "--manage=*", "--dns-provider=rfc2136", "--zone", zone, "--namespace", &site.namespace];
         let hub = Replica::new(site.control.fleet(), binary(), &site.access(site.control), &args).unwrap();
         hub.flag("rfc2136-server", bind.dns().0).flag("rfc2136-key-file", bind.key_file().display());
-        hub.flag("webhook-url", format!("https://{}", hub.webhook_addr())).flag("shutdown-delay", "0s");
+        hub.flag("webhook-url", hub.webhook_url()).flag("shutdown-delay", "0s");
         hub
     };
     let provider_has = async |host: &str, addresses: &[_]| {

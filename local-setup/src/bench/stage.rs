@@ -90,7 +90,7 @@ impl Stage {
         control.create_namespace(HUB_NAMESPACE).await?;
         let flags = ["serve", "--zone", ZONE, "--namespace", HUB_NAMESPACE, "--manage=*"];
         let hub = Replica::new(&fleet, binary, &control.superuser(user)?, &flags)?;
-        hub.flag("webhook-url", format!("https://{}", hub.webhook_addr())).start().await?;
+        hub.flag("webhook-url", hub.webhook_url()).start().await?;
         Ok(Self { hub, control, user })
     }
 
@@ -124,7 +124,7 @@ impl Stage {
         let ca = resource::secret_text(&self.objects(SECRETS).get("fleetgate-ca").await?, "tls.crt")?;
         let mut token = isolated(binary);
         token.env("KUBECONFIG", self.control.kubeconfig_file()).args(["nameserver", "token", name]);
-        server.point_at(&format!("https://{}", self.hub.webhook_addr()), &ca, &run(token, "").await?)?;
+        server.point_at(&self.hub.webhook_url(), &ca, &run(token, "").await?)?;
         server.start().await?;
         Ok(server)
     }

@@ -34,7 +34,7 @@ async fn each_clouds_values_give_one_service_with_both_protocols_and_what_its_lo
 async fn a_stopping_replica_fails_the_load_balancers_check_and_answers_for_the_whole_shutdown_delay() {
     let site = Site::new().await;
     let hub = site.replica(&site.access(site.control), &["--manage=*", "--shutdown-delay=1h"]);
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr()));
+    hub.flag("webhook-url", hub.webhook_url());
     hub.flag("webhook-plain-addr", hub.webhook_plain_addr()).start().await.unwrap();
     site.register(&site.east).await;
     let (host, (url, _)) = (site.east.expose("echo").await, client_config(&site.east).await.unwrap());

@@ -66,7 +66,7 @@ async fn the_webhook_ca_flag_wins_and_follows_its_file() {
     let [first, second] = ["first", "second"].map(|name| Authority::new(name).unwrap().pem());
     let file = site.control.fleet().write("ca.crt", &first).unwrap();
     let hub = site.start_hub(&[&format!("--webhook-ca={}", file.display())]).await;
-    let base = format!("https://{}", hub.webhook_addr());
+    let base = hub.webhook_url();
     site.objects(SECRETS).create(&site.access(&site.east).registration("east")).await.unwrap();
 
     eventually_calls(&site.east, &base, &first).await;

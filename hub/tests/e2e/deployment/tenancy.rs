@@ -19,7 +19,7 @@ async fn two_instances_share_an_ingress_and_each_removes_only_its_own() {
     let args = ["serve", "--instance=second", "--manage=*", "--zone", &zone, "--namespace", &namespace];
     let access = site.control.superuser(&namespace).unwrap();
     let second = Replica::new(site.control.fleet(), binary(), &access, &args).unwrap();
-    second.flag("webhook-url", format!("https://{}", second.webhook_addr())).start().await.unwrap();
+    second.flag("webhook-url", second.webhook_url()).start().await.unwrap();
     let first_host = east.expose("shared").await;
     let (alone, key) = (east.ingresses().get("shared").await.unwrap(), east.key(&first_host).await);
     let configuration = east.webhooks().get("fleetgate").await.unwrap();

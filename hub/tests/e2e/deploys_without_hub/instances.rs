@@ -16,7 +16,7 @@ async fn two_instances_each_keep_their_host_whichever_is_down_and_each_removes_o
     site.control.create_namespace(&namespace).await.unwrap();
     let args = ["serve", "--instance=second", "--manage=*", "--zone", &zone, "--namespace", &namespace];
     let second = Replica::new(east.fleet(), binary(), &site.access(site.control), &args).unwrap();
-    second.flag("webhook-url", format!("https://{}", second.webhook_addr()));
+    second.flag("webhook-url", second.webhook_url());
     let (first, started) = tokio::join!(site.start_hub(&["--manage=*"]), second.start());
     started.unwrap();
     let registrations = site.control.objects(SECRETS, &namespace);

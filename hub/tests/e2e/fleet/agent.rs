@@ -82,7 +82,7 @@ async fn a_name_that_is_revoked_and_reused_at_once_inherits_no_address() {
 async fn a_token_serves_only_the_cluster_that_used_it_first() {
     let site = Site::new().await;
     let hub = site.start_hub(&["--manage=*"]).await;
-    let (url, token) = (format!("https://{}", hub.webhook_addr()), site.token("east").await);
+    let (url, token) = (hub.webhook_url(), site.token("east").await);
     site.disconnected("east", "AwaitingAgent").await;
     let first = site.agent(&site.east, &url, &token).await;
     first.start().await.unwrap();
@@ -158,8 +158,7 @@ async fn the_agent_follows_a_ca_rotation_where_api_servers_trust_another_ca() {
     let site = Site::new().await;
     let other = site.control.fleet().write("ca.crt", &Authority::new("ingress").unwrap().pem()).unwrap();
     let hub = site.start_hub(&[&format!("--webhook-ca={}", other.display())]).await;
-    let agent =
-        site.agent(&site.east, &format!("https://{}", hub.webhook_addr()), &site.token("east").await).await;
+    let agent = site.agent(&site.east, &hub.webhook_url(), &site.token("east").await).await;
     agent.start().await.unwrap();
 
     rotate(&site).await;
@@ -173,12 +172,12 @@ async fn a_follower_serves_an_agent_whose_silence_changes_only_its_condition() {
     let site = Site::new().await;
     let leader = site.start_hub(&["--manage=*"]).await;
     let follower = site.replica(&site.access(site.control), &["--manage=*"]);
-    follower.flag("webhook-url", format!("https://{}", leader.webhook_addr())).start().await.unwrap();
+    follower.flag("webhook-url", leader.webhook_url()).start().await.unwrap();
     let _calling = site.start_agent(&site.west).await;
     // Both replicas have the one certificate, which is for the leader's address.
     let proxy = fleetgate_local_setup::net::Proxy::start().await.unwrap();
     proxy.add_host(&leader.webhook_addr().ip().to_string(), follower.webhook_addr().ip());
-    let url = format!("https://{}", leader.webhook_addr());
+    let url = leader.webhook_url();
     let agent = site.agent(&site.east, &url, &site.token("east").await).await;
     let direct = site.east.address().to_string();
     agent.process().configure(|command| command.env("HTTPS_PROXY", proxy.url()).env("NO_PROXY", direct));

@@ -148,7 +148,7 @@ async fn hub_beside_a_backend(site: &Site) -> Replica {
     let hub = site.replica(&site.access(site.control), &[]);
     let direct = format!("{},{}", site.control.address(), site.west.address());
     hub.process().configure(|command| command.env("HTTPS_PROXY", proxy.url()).env("NO_PROXY", direct));
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr())).start().await.unwrap();
+    hub.flag("webhook-url", hub.webhook_url()).start().await.unwrap();
     site.register(&site.west).await;
     let listener = tokio::net::TcpListener::bind((fresh_address().unwrap(), 0)).await.unwrap();
     site.control.back_service(&site.namespace, "echo", "http", listener.local_addr().unwrap()).await.unwrap();

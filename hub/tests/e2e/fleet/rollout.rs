@@ -60,7 +60,7 @@ async fn a_broken_revision_never_leaves_the_canary_and_the_good_one_comes_back()
 async fn a_new_leader_finishes_the_soak_and_the_rollout() {
     let (site, leader) = Site::running().await;
     let follower = site.replica(&site.access(site.control), &["--manage=*"]);
-    follower.flag("webhook-url", format!("https://{}", leader.webhook_addr())).start().await.unwrap();
+    follower.flag("webhook-url", leader.webhook_url()).start().await.unwrap();
     let _server = established(&site, "1h").await;
     change(&site, json!({"validating": [entry("/validate", "worse")]})).await;
     let soaking = reason(&site, FLEET_WEBHOOKS, "policy", "Soaking").await;

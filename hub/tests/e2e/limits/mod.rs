@@ -29,7 +29,7 @@ use crate::fixture::*;
 async fn running() -> (Site, Replica) {
     let site = Site::new().await;
     let hub = site.replica(&site.access(site.control), &["--manage=*"]);
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr()));
+    hub.flag("webhook-url", hub.webhook_url());
     hub.flag("webhook-plain-addr", hub.webhook_plain_addr()).start().await.unwrap();
     site.register(&site.east).await;
     (site, hub)

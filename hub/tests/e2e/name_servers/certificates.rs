@@ -50,7 +50,7 @@ async fn a_rotation_waits_for_a_name_server_which_then_needs_no_new_ca_file_and_
     super::eventually_logs(&server, "UnknownIssuer").await;
     site.command(&["ca", "rotate", "--now", "--deadline=1s"]).await.unwrap();
     let bundle = site.command(&["ca", "bundle"]).await.unwrap();
-    server.point_at(&format!("https://{}", hub.webhook_addr()), &bundle, &token).unwrap();
+    server.point_at(&hub.webhook_url(), &bundle, &token).unwrap();
     eventually("the cluster admits again", async || {
         site.east.ingresses().apply(&ingress("later")).await.and_then(|it| managed_host(&it))
     })

@@ -37,7 +37,7 @@ async fn run_under(root: &Path, args: &[&str], hub_url: &str) -> (Process, Dns) 
 async fn the_manifests_and_the_unit_each_run_a_name_server() {
     let site = Site::new().await;
     let hub = site.start_hub(&[]).await;
-    let url = format!("https://{}", hub.webhook_addr());
+    let url = hub.webhook_url();
     let files = [
         ("token", site.command(&["nameserver", "token", "both"]).await.unwrap()),
         ("ca.crt", site.ca().await),

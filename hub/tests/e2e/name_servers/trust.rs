@@ -61,7 +61,7 @@ async fn its_token_opens_only_the_zone_until_it_is_revoked_and_another_hub_is_no
     site.control.create_namespace(&site.namespace).await.unwrap();
     let stranger = site.start_hub(&[]).await;
     let token = site.command(&["nameserver", "token", "edge"]).await.unwrap();
-    server.point_at(&format!("https://{}", stranger.webhook_addr()), &site.ca().await, &token).unwrap();
+    server.point_at(&stranger.webhook_url(), &site.ca().await, &token).unwrap();
     server.start().await.unwrap();
     site.name_server_is("edge", "failing").await;
     let problem = site.objects(NAME_SERVERS).get("edge").await.unwrap()["status"]["problem"].to_string();

@@ -17,7 +17,7 @@ async fn the_database_locates_clients_on_every_server_and_a_damaged_one_never_re
     let ([east, west], server) = (site.addresses(), site.name_server());
     let (file, good) = (site.control.fleet().path("countries.mmdb"), database("DE", "FR"));
     let hub = site.replica(&site.access(site.control), &["--manage=*"]);
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr())).flag("geo-database", file.display());
+    hub.flag("webhook-url", hub.webhook_url()).flag("geo-database", file.display());
     fails_saying(hub.start().await, &format!("--geo-database {}: No such file", file.display()));
     fs::write(&file, &good[..good.len() / 2]).unwrap();
     fails_saying(hub.start().await, "it is damaged");

@@ -31,7 +31,7 @@ async fn it_is_not_live_while_text_is_selected_the_api_server_is_down_or_the_hub
     let site = Site::new().await;
     let cable = Relay::to(site.control.api_addr()).await.unwrap();
     let hub = site.replica(&site.access(site.control).via(&cable), &["--manage=*"]);
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr())).start().await.unwrap();
+    hub.flag("webhook-url", hub.webhook_url()).start().await.unwrap();
     site.register(&site.east).await;
     site.east.expose("first").await;
     let browser = Browser::start(site.control.fleet()).await;

@@ -47,7 +47,8 @@ async fn stage() -> (Site, Replica, TcpListener) {
         json!([{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}]);
     let entry =
         json!({"name": "images.example.test", "path": "/images", "failurePolicy": "Ignore", "rules": rules});
-    let spec = json!({"endpoint": {"url": format!("https://{}", hub.webhook_addr()), "caSecret": "fleetgate-webhook-tls"}, "validating": [entry]});
+    let endpoint = json!({"url": hub.webhook_url(), "caSecret": "fleetgate-webhook-tls"});
+    let spec = json!({"endpoint": endpoint, "validating": [entry]});
     site.objects(FLEET_WEBHOOKS)
         .create(&json!({"metadata": {"name": "image-policy"}, "spec": spec}))
         .await

@@ -29,7 +29,7 @@ const REPAIR_OFTEN: &str = "--dns-repair-interval=1s";
 /// Not started, so that a test can give it more.
 fn hub_for(site: &Site, flags: &[&str]) -> Replica {
     let hub = site.replica(&site.access(site.control), &[&["--manage=*"], flags].concat());
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr()));
+    hub.flag("webhook-url", hub.webhook_url());
     hub
 }
 

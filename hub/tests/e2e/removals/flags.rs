@@ -15,7 +15,7 @@ async fn a_narrower_flag_changes_nothing_until_it_is_confirmed() {
     let site = Site::new().await;
     let hub = site.replica(&site.access(site.control), &["--removal-limit=0", "--shutdown-delay=0s"]);
     let right = ["apps-*", "", &site.namespace, ""];
-    set(hub.flag("webhook-url", format!("https://{}", hub.webhook_addr())), right);
+    set(hub.flag("webhook-url", hub.webhook_url()), right);
     hub.start().await.unwrap();
     let (_agent, ()) = tokio::join!(site.start_agent(&site.east), site.register(&site.west));
     let host = site.expose_everywhere(&hub, "echo").await;

@@ -23,8 +23,7 @@ async fn bind_follows_the_zone_through_a_restart_of_the_hub_and_serves_it_withou
     let servers = Vec::from_iter((0..60).map(|number| format!("ns{number}.{zone}={east}")));
     let hub = site.replica(&site.access(site.control), &["--manage=*"]);
     let secondary = Bind::secondary(site.control.fleet(), zone, hub.dns().0).await.unwrap();
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr()))
-        .flag("dns-nameservers", servers.join(","));
+    hub.flag("webhook-url", hub.webhook_url()).flag("dns-nameservers", servers.join(","));
     hub.flag("dns-transfer-key-file", secondary.key_file().display()).flag("dns-notify", secondary.dns().0);
     let started = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
     hub.start().await.unwrap();
@@ -72,7 +71,7 @@ async fn a_secondary_with_another_secret_gets_nothing_and_the_hub_says_so() {
     );
     let secondary = Bind::secondary(fleet, zone, hub.dns().0).await.unwrap();
     let key_file = fleet.write("other.key", &Bind::key("hub", b"another secret")).unwrap();
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr()));
+    hub.flag("webhook-url", hub.webhook_url());
     hub.flag("dns-transfer-key-file", key_file.display()).flag("dns-notify", secondary.dns().0);
     secondary.process().start().unwrap();
     eventually("BIND listens", async || secondary.dns().udp(zone, RecordType::SOA).await).await;

@@ -73,7 +73,7 @@ async fn idle_strangers_are_closed_before_api_servers_agents_and_scrapers() {
     raise_file_limit().unwrap();
     let site = Site::new().await;
     let hub = site.replica(&site.access(site.control), &["--manage=*"]);
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr()));
+    hub.flag("webhook-url", hub.webhook_url());
     hub.flag("webhook-plain-addr", hub.webhook_plain_addr()).start().await.unwrap();
     site.register(&site.east).await;
     let (ca, token) = (site.ca().await, site.token("north").await);

@@ -95,7 +95,7 @@ async fn probes_of_frozen_servers_leave_files_for_the_others_and_a_hub_without_f
     ];
     let hub =
         Replica::new(site.control.fleet(), Path::new("/bin/sh"), &site.access(site.control), &args).unwrap();
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr())).start().await.unwrap();
+    hub.flag("webhook-url", hub.webhook_url()).start().await.unwrap();
     site.register(&site.east).await;
     let three @ [healthy, dying, _] = [(); 3].map(|()| fresh_address().unwrap());
     let [_healthy, dies, freezes] = three.map(Backend::open);

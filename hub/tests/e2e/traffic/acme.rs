@@ -34,7 +34,7 @@ async fn two_replicas_earn_a_trusted_certificate_that_only_its_own_namespace_get
     let flags = server.with(&["--retention=1s", "--acme-email=ops@example.com"]);
     let hub = site.start_hub(&flags).await;
     let follower = site.replica(&site.access(site.control), &flags);
-    follower.flag("webhook-url", format!("https://{}", hub.webhook_addr())).start().await.unwrap();
+    follower.flag("webhook-url", hub.webhook_url()).start().await.unwrap();
     resolver.delegate(&[hub.dns(), follower.dns()]);
     site.register(&site.east).await;
     let _echo = Echo::start(&site.east, &site.east.namespace).await.unwrap();
@@ -216,7 +216,7 @@ async fn a_new_server_is_asked_at_once_and_its_certificate_is_renewed_until_it_f
     let server = AcmeServer::issuing_for(Duration::from_secs(20), &site, resolver.dns).await;
     let hub = site.replica(&site.access(site.control), &server.with(&["--manage=*"]));
     resolver.delegate(&[hub.dns()]);
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr())).start().await.unwrap();
+    hub.flag("webhook-url", hub.webhook_url()).start().await.unwrap();
 
     let first = certificate(&site.east, &host).await;
     eventually_equals("\"it is renewed\"", true, async || Ok(certificate(&site.east, &host).await != first))

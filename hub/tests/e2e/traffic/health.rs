@@ -94,7 +94,7 @@ async fn a_black_hole_fails_over_to_the_standby_while_the_hubs_api_server_is_unr
     let site = Site::new().await;
     let relay = Relay::to(site.control.api_addr()).await.unwrap();
     let hub = site.replica(&site.access(site.control).via(&relay), &["--manage=*"]);
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr())).start().await.unwrap();
+    hub.flag("webhook-url", hub.webhook_url()).start().await.unwrap();
     tokio::join!(site.register(&site.east), site.register(&site.west));
     site.steer("east", json!({"priority": 1})).await;
     let both @ [east, west] = fresh_addresses();

@@ -177,7 +177,7 @@ async fn throttled_calls_are_repeated_when_the_server_says_and_no_watch_is_lost(
         Front::before(&site, &site.west)
     );
     let hub = site.replica(&own.kubeconfig, &["--manage=*"]);
-    hub.flag("webhook-url", format!("https://{}", hub.webhook_addr())).start().await.unwrap();
+    hub.flag("webhook-url", hub.webhook_url()).start().await.unwrap();
     let agent = site.start_agent(&site.west).await;
     [&own, &east, &west].into_iter().for_each(throttle);
 

@@ -43,8 +43,7 @@ async fn every_role_that_serves_agents_does_so_on_the_tls_port_and_answers_404_o
     let site = Site::new().await;
     for role in ["all", "controller"] {
         let hub = site.replica(&site.access(site.control), &[&format!("--role={role}")]);
-        let (tls, plain) =
-            (format!("https://{}", hub.webhook_addr()), format!("http://{}", hub.webhook_plain_addr()));
+        let (tls, plain) = (hub.webhook_url(), format!("http://{}", hub.webhook_plain_addr()));
         hub.flag("webhook-url", &tls).flag("webhook-plain-addr", hub.webhook_plain_addr());
         hub.start().await.unwrap();
         let token = site.token("edge").await;

@@ -24,7 +24,7 @@ impl Clock {
                 .env("FAKETIME_TIMESTAMP_FILE", &clock.0)
                 .env("FAKETIME_NO_CACHE", "1")
         });
-        hub.flag("webhook-url", format!("https://{}", hub.webhook_addr())).start().await.unwrap();
+        hub.flag("webhook-url", hub.webhook_url()).start().await.unwrap();
         (hub, clock)
     }
 
