@@ -67,11 +67,6 @@ async fn not_ready(site: &Site, host: &str, reason: &str) -> String {
     .await
 }
 
-async fn resolves(dns: Dns, host: &str, addresses: &[IpAddr]) {
-    let expected: BTreeSet<_> = addresses.iter().copied().collect();
-    eventually_equals(host, expected, async || dns.addresses(host).await).await;
-}
-
 /// The one zone's series that begins so.
 async fn metric(hub: &Replica, start: &str) -> anyhow::Result<f64> {
     let (_, scrape) = https::get_plain(hub.http_addr(), "/metrics").await?;

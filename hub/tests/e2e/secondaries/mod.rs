@@ -1,6 +1,6 @@
 //! Zone transfers to a real BIND.
 
-use std::{collections::BTreeSet, net::IpAddr, time::SystemTime};
+use std::time::SystemTime;
 
 use anyhow::ensure;
 use fleetgate_local_setup::{net::fresh_address, resource::CERTIFICATES, services::Bind};
@@ -8,11 +8,6 @@ use hickory_proto::{op::ResponseCode, rr::RecordType};
 use serde_json::json;
 
 use crate::{fixture::*, nearest::loses};
-
-async fn holds(secondary: &Bind, host: &str, addresses: &[IpAddr]) {
-    let expected: BTreeSet<_> = addresses.iter().copied().collect();
-    eventually_equals(host, expected, async || secondary.dns().addresses(host).await).await;
-}
 
 /// BIND asks by itself only every five minutes, so each change that arrives here was announced by NOTIFY.
 #[tokio::test]
@@ -32,12 +27,12 @@ async fn bind_follows_the_zone_through_a_restart_of_the_hub_and_serves_it_withou
 
     let soa = secondary.dns().soa(zone).await.unwrap();
     assert!(u64::from(soa.serial) >= started && soa.expire == 14 * 86_400, "{soa}");
-    holds(&secondary, &format!("ns59.{zone}"), &[east]).await;
+    resolves(secondary.dns(), &format!("ns59.{zone}"), &[east]).await;
     let host = site.expose_everywhere(&hub, "echo").await;
     site.steer(site.west.name(), json!({"weight": 25, "clients": {"networks": ["127.78.1.0/24"]}})).await;
     let lost = "secondaries of the hub give every client all published clusters, regardless of the weights and the nearest";
     loses(&site, &host, Some(lost)).await;
-    holds(&secondary, &host, &[east, west]).await;
+    resolves(secondary.dns(), &host, &[east, west]).await;
     let challenge = json!({"status": {"acme": {"challenges": ["proof"]}}});
     site.objects(CERTIFICATES).patch(&host, &challenge).await.unwrap();
     let name = format!("_acme-challenge.{host}");
@@ -52,10 +47,10 @@ async fn bind_follows_the_zone_through_a_restart_of_the_hub_and_serves_it_withou
     site.steer(site.west.name(), json!({"drained": true})).await;
     hub.start().await.unwrap();
     assert!(hub.dns().soa(zone).await.unwrap().serial > last);
-    holds(&secondary, &host, &[east]).await;
+    resolves(secondary.dns(), &host, &[east]).await;
 
     site.east.ingresses().delete("echo").await.unwrap();
-    holds(&secondary, &host, &[]).await;
+    resolves(secondary.dns(), &host, &[]).await;
     for series in ["notifies_total{outcome=\"acknowledged\"}", "transfers_total{outcome=\"sent\"}"] {
         assert!(hub.metric(&format!("fleetgate_dns_{series}")).await.unwrap() > 0.0, "{series}");
     }

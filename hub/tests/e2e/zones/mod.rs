@@ -8,11 +8,8 @@ mod public;
 mod shared;
 mod wildcard;
 
-use std::{collections::BTreeSet, net::IpAddr};
-
 use anyhow::{Context, ensure};
 use fleetgate_local_setup::{
-    net::Dns,
     resource::{MANAGED_ZONES, SECRETS},
     services::Bind,
 };
@@ -68,9 +65,4 @@ async fn serve(cluster: &Workload, ingress: &Value) -> String {
     let host = host_of(&cluster.create(ingress).await);
     cluster.set_addresses(&name(ingress), &[cluster.address()]).await;
     host
-}
-
-async fn resolves(dns: Dns, host: &str, addresses: &[IpAddr]) {
-    let expected: BTreeSet<_> = addresses.iter().copied().collect();
-    eventually_equals(host, expected, async || dns.addresses(host).await).await;
 }

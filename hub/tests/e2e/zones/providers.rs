@@ -1,10 +1,6 @@
 //! A ManagedZone's own provider: its Secret, and a change to another one.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    net::{IpAddr, SocketAddr},
-};
+use std::{fs, net::SocketAddr};
 
 use anyhow::{bail, ensure};
 use data_encoding::BASE64;
@@ -30,11 +26,6 @@ async fn condition(site: &Site, kind: &str, status: &str) -> Value {
         expect_condition(&site.objects(MANAGED_ZONES).get(NAME).await?, kind, status)
     })
     .await
-}
-
-async fn holds(bind: &Bind, host: &str, addresses: &[IpAddr]) {
-    let expected: BTreeSet<_> = addresses.iter().copied().collect();
-    eventually_equals(host, expected, async || bind.dns().addresses(host).await).await;
 }
 
 async fn has_no_former_provider(site: &Site) {
@@ -91,14 +82,14 @@ async fn a_zone_waits_for_its_secret_outlasts_it_and_is_cleaned_from_its_former_
     let ingress = annotated("shop", "fleetgate.dev/host", &host);
     eventually("the host is admitted", async || site.east.ingresses().apply(&ingress).await).await;
     site.east.set_addresses("shop", &[site.east.address()]).await;
-    holds(&old, &host, &[site.east.address()]).await;
+    resolves(old.dns(), &host, &[site.east.address()]).await;
 
     site.objects(SECRETS).apply(&secret).await.unwrap();
     site.objects(MANAGED_ZONES).apply(&zone(&new)).await.unwrap();
-    holds(&new, &host, &[site.east.address()]).await;
+    resolves(new.dns(), &host, &[site.east.address()]).await;
     let former = condition(&site, "FormerProvider", "True").await;
     assert!(former["message"].as_str().unwrap().contains("zone clean brand"), "{former}");
-    holds(&old, &host, &[site.east.address()]).await;
+    resolves(old.dns(), &host, &[site.east.address()]).await;
 
     site.command(&["zone", "clean", NAME]).await.unwrap();
     assert!(old.dns().addresses(&host).await.unwrap().is_empty());
@@ -153,7 +144,7 @@ async fn a_provider_that_hangs_delays_no_other_zone() {
         let address = fresh_address()?;
         let change = async {
             site.east.set_addresses("shop", &[address]).await;
-            holds(&bind, &host, &[address]).await;
+            resolves(bind.dns(), &host, &[address]).await;
         };
         let mut ignored = tokio::io::sink();
         tokio::select! {
