@@ -14,16 +14,12 @@ fn ruling(name: &str, host: &str) -> Value {
     ingress
 }
 
-async fn stranger(cluster: &Workload) -> Workload {
-    cluster.within(&format!("{}-stranger", cluster.namespace)).await
-}
-
 #[tokio::test]
 async fn a_joining_cluster_gets_neither_key_nor_traffic_until_the_rule_is_gone() {
     let site = Site::new().await;
     let hub = site.start_hub(&["--manage=*"]).await;
     site.register(&site.west).await;
-    let stranger = stranger(&site.east).await;
+    let stranger = site.east.stranger().await;
     let mut hosts = Vec::new();
     for manifest in [ingress("derived"), annotated("chosen", "fleetgate.dev/host", "shop")] {
         let (name, host) = (name(&manifest), host_of(&site.west.create(&manifest).await));
@@ -65,7 +61,7 @@ async fn a_joining_cluster_gets_neither_key_nor_traffic_until_the_rule_is_gone()
 async fn an_owner_shares_its_host_with_the_namespaces_that_it_names_in_that_cluster_alone() {
     let (site, hub) = Site::running().await;
     let host = site.expose_everywhere(&hub, "echo").await;
-    let (guest, elsewhere) = (stranger(&site.east).await, stranger(&site.west).await);
+    let (guest, elsewhere) = (site.east.stranger().await, site.west.stranger().await);
     let share = async |value: Value| {
         site.east.ingresses().patch("echo", &json!({"metadata": {"annotations": {SHARED_WITH: value}}})).await
     };
@@ -96,7 +92,7 @@ async fn a_serving_hosts_last_cluster_stays_and_is_not_ready_until_another_takes
     let (site, hub) = Site::running_with(&["--manage=*", "--failure-policy=ignore"]).await;
     let host = site.east.expose("echo").await;
     site.host_ready(&host, "True").await;
-    let (key, stranger) = (site.east.key(&host).await, stranger(&site.east).await);
+    let (key, stranger) = (site.east.key(&host).await, site.east.stranger().await);
 
     hub.process().stop().await.unwrap();
     stranger.create(&ruling("login", &host)).await;
@@ -125,7 +121,7 @@ async fn a_serving_hosts_last_cluster_stays_and_is_not_ready_until_another_takes
 async fn a_foreign_wildcard_is_reported_and_costs_nothing() {
     let site = Site::new().await;
     let hub = site.start_hub(&["--manage=*"]).await;
-    let (stranger, wildcard) = (stranger(&site.east).await, format!("*.{}", site.zone));
+    let (stranger, wildcard) = (site.east.stranger().await, format!("*.{}", site.zone));
     stranger.create(&ruling("all", &wildcard)).await;
     site.register(&site.east).await;
 

@@ -167,7 +167,7 @@ async fn a_service_without_a_probe_is_judged_by_its_endpoints_and_one_with_a_pat
 #[tokio::test]
 async fn a_service_needs_its_own_annotation_is_checked_by_the_hub_and_is_written_without_it() {
     let (site, hub) = Site::running().await;
-    let (east, stranger) = (&site.east, site.east.within(&format!("{}-stranger", site.east.namespace)).await);
+    let (east, stranger) = (&site.east, site.east.stranger().await);
     let mut plain = load_balancer("plain", &[]);
     plain["metadata"]["annotations"] = json!({});
     start(east, &plain).await;

@@ -18,10 +18,6 @@ async fn policy(site: &Site, team: &str, more: Value) -> Value {
     reason(site, POLICIES, team, "InForce").await
 }
 
-async fn private_key(cluster: &Workload, host: &str) -> Value {
-    cluster.key(host).await["data"]["tls.key"].take()
-}
-
 async fn gets_a_new_key(cluster: &Workload, host: &str, old: &Value) {
     eventually(&format!("{} has a new key", cluster.name()), async || {
         ensure!(cluster.secrets().get(host).await?["data"]["tls.key"] != *old, "it has the old one");
@@ -63,7 +59,7 @@ async fn two_teams_in_four_clusters_route_and_hold_keys_exactly_as_their_policie
         for cluster in inside.into_iter().chain(outside) {
             let place = cluster.within(&format!("{team}-eu")).await;
             let host = place.expose("echo").await;
-            seen.push((private_key(&place, &host).await, host.clone()));
+            seen.push((place.private_key(&host).await, host.clone()));
             held.push((cluster, host));
         }
         assert!(seen[0] == seen[1]);
@@ -90,7 +86,7 @@ async fn two_teams_in_four_clusters_route_and_hold_keys_exactly_as_their_policie
 async fn a_new_policy_or_label_applies_to_what_exists_and_a_lost_right_replaces_the_key() {
     let (site, hub, _agent) = mixed_fleet().await;
     let host = site.expose_everywhere(&hub, "echo").await;
-    let first = private_key(&site.west, &host).await;
+    let first = site.west.private_key(&host).await;
     label(&site, "west", json!({"team": "shop"})).await;
 
     policy(&site, "shop", json!({})).await;
@@ -102,7 +98,7 @@ async fn a_new_policy_or_label_applies_to_what_exists_and_a_lost_right_replaces_
 
     label(&site, "east", json!({"team": "shop"})).await;
     eventually_answers(&hub, &host, &site.addresses()).await;
-    let second = private_key(&site.east, &host).await;
+    let second = site.east.private_key(&host).await;
 
     label(&site, "west", json!({"team": "blog"})).await;
     eventually_answers(&hub, &host, &[site.east.address()]).await;
@@ -151,8 +147,8 @@ async fn the_certificate_aspect_alone_makes_a_warm_standby_and_traffic_alone_giv
     let host = site.west.expose("echo").await;
     assert_eq!(site.east.expose("echo").await, host);
 
-    let key = private_key(&site.east, &host).await;
-    assert!(key == private_key(&site.west, &host).await);
+    let key = site.east.private_key(&host).await;
+    assert!(key == site.west.private_key(&host).await);
     eventually_answers(&hub, &host, &[site.west.address()]).await;
     steadily_answers(Timer::Watches, &hub, &host, &[site.west.address()]).await;
     policy(&site, "standby", json!({"aspects": ["Traffic", "Certificate"]})).await;
@@ -171,7 +167,7 @@ async fn a_deregistration_that_leaves_a_copy_behind_replaces_the_key() {
     site.register_as("east", &site.access(&site.east).via(&cable)).await;
     site.register(&site.west).await;
     let host = site.expose_everywhere(&hub, "echo").await;
-    let left_behind = private_key(&site.east, &host).await;
+    let left_behind = site.east.private_key(&host).await;
 
     cable.cut();
     site.objects(SECRETS).delete("east").await.unwrap();

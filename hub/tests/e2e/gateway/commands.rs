@@ -50,7 +50,7 @@ async fn mutate_and_plan_foresee_the_webhook_and_explain_and_doctor_name_what_is
     apply_gateway(east, &changed(not_opted_in(gateway("edge", "")), json!({"gatewayClassName": "edge"})))
         .await;
     let hostless = changed(http_route("api"), json!({"parentRefs": [parent("edge")], "hostnames": null}));
-    create(&stranger(east).await, &hostless).await;
+    create(&east.stranger().await, &hostless).await;
     let doctor = fleetgate(&site, &["doctor", &format!("--resolver={}", hub.dns().0)]).await;
     for words in [
         &*host,

@@ -27,7 +27,7 @@ async fn admits(cluster: &Workload, kind: Resource, host: &str) -> String {
 async fn no_kind_can_name_another_namespaces_host_whether_the_hub_is_up_or_down() {
     let (site, hub, _played) = played_site(&[]).await;
     let (owner, stranger, platform) =
-        (&site.east, &stranger(&site.east).await, &site.east.within(INFRA).await);
+        (&site.east, &site.east.stranger().await, &site.east.within(INFRA).await);
     // An Ingress's host is guarded as well as a route's.
     let of_an_ingress = owner.expose("blog").await;
     let host = serve(owner, &with(http_route("shop"), &[("host", "shop")])).await;
@@ -80,7 +80,7 @@ async fn no_kind_can_name_another_namespaces_host_whether_the_hub_is_up_or_down(
 #[tokio::test]
 async fn a_name_from_before_the_cluster_joined_keeps_the_key_and_the_traffic_out_until_it_is_gone() {
     let site = Site::with_gateway_api().await;
-    let (east, stranger) = (&site.east, &stranger(&site.east).await);
+    let (east, stranger) = (&site.east, &site.east.stranger().await);
     let label = |kind: Resource| kind.kind.to_lowercase();
     let host = |kind| format!("{}.{}", label(kind), site.zone);
     for kind in NAMING_KINDS {

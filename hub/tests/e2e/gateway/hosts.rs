@@ -11,7 +11,7 @@ const WWW: &str = "www.customer.test";
 async fn a_proven_custom_host_gets_a_listener_and_is_reserved_except_for_the_platform() {
     let resolver = Resolver::start().await;
     let (site, _hub, _played) = played_site(&[&resolver.flag()]).await;
-    let (east, stranger, platform) = (&site.east, stranger(&site.east).await, site.east.within(INFRA).await);
+    let (east, stranger, platform) = (&site.east, site.east.stranger().await, site.east.within(INFRA).await);
     let shop = changed(http_route("shop"), json!({"hostnames": [WWW]}));
     let host = serve(east, &with(shop, &[("host", "shop"), ("custom-hosts", WWW)])).await;
     let stored = east.all(HTTP_ROUTES).get("shop").await.unwrap();

@@ -141,8 +141,3 @@ fn assert_platform_untouched(site: &Site, cluster: &Cluster) {
     let platforms = format!("/namespaces/{INFRA}/gateways");
     assert_eq!(writes.iter().find(|call| call.uri.contains(&platforms)), None);
 }
-
-/// Another namespace of the same cluster.
-async fn stranger(cluster: &Workload) -> Workload {
-    cluster.within(&format!("{}-stranger", cluster.namespace)).await
-}

@@ -77,7 +77,7 @@ async fn a_deleted_workload_cluster_comes_back_as_it_was_and_costs_no_host_or_ke
     }
     apply_policy(&site, "shop", "Deny").await;
     site.steer("west", json!({"drained": true})).await;
-    let (east, key) = ([site.east.address()], private_key(&site.east, &host).await);
+    let (east, key) = ([site.east.address()], site.east.private_key(&host).await);
     eventually_answers(&name_server, &host, &east).await;
 
     let slip = async {
@@ -91,5 +91,5 @@ async fn a_deleted_workload_cluster_comes_back_as_it_was_and_costs_no_host_or_ke
 
     let west = site.objects(WORKLOAD_CLUSTERS).get("west").await.unwrap();
     assert!(west["spec"]["drained"] == true && west["metadata"]["labels"]["team"] == "shop", "{west}");
-    assert_eq!(private_key(&site.east, &host).await, key);
+    assert_eq!(site.east.private_key(&host).await, key);
 }

@@ -65,10 +65,6 @@ async fn expose(site: &Site, cluster: &Workload, name: &str) -> String {
     host
 }
 
-async fn private_key(cluster: &Workload, host: &str) -> Value {
-    cluster.key(host).await["data"]["tls.key"].take()
-}
-
 async fn restart(hub: &Replica) {
     assert!(hub.process().stop().await.unwrap().success());
     hub.start().await.unwrap();

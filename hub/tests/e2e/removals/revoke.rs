@@ -32,7 +32,7 @@ async fn a_cluster_of_either_kind_is_revoked_at_once_and_never_gets_its_old_keys
     site.register(&site.west).await;
     eventually_answers(&hub, &shared, &site.addresses()).await;
     eventually_equals("\"west has a leaked key\"", false, async || {
-        Ok(private_key(&site.west, &own).await == leaked[1])
+        Ok(site.west.private_key(&own).await == leaked[1])
     })
     .await;
     assert_eq!(
@@ -46,10 +46,10 @@ async fn a_cluster_of_either_kind_is_revoked_at_once_and_never_gets_its_old_keys
     assert_eq!(hub.dns().addresses(&shared).await.unwrap(), [site.west.address()].into());
     let new = source(&shared).await;
     eventually_equals("\"west has the new key\"", true, async || {
-        Ok(private_key(&site.west, &shared).await == new)
+        Ok(site.west.private_key(&shared).await == new)
     })
     .await;
-    assert!(new != leaked && private_key(&site.east, &shared).await != new);
+    assert!(new != leaked && site.east.private_key(&shared).await != new);
     fails_saying(site.command(&["cluster", "revoke", "north"]).await, "no cluster \"north\" is registered");
 }
 
@@ -57,19 +57,19 @@ async fn a_cluster_of_either_kind_is_revoked_at_once_and_never_gets_its_old_keys
 async fn it_replaces_the_keys_of_a_cluster_that_has_left_and_fails_while_an_old_key_is_served() {
     let (site, hub) = Site::running().await;
     let host = site.expose_everywhere(&hub, "echo").await;
-    let leaked = private_key(&site.west, &host).await;
+    let leaked = site.west.private_key(&host).await;
     site.objects(SECRETS).delete("west").await.unwrap();
     site.eventually_holds(WORKLOAD_CLUSTERS, &["east"]).await;
     // The second cluster within the hour waits, and gets no new key meanwhile.
     site.objects(SECRETS).delete("east").await.unwrap();
     waits(&site, &["secret east"]).await;
-    assert_eq!(private_key(&site.east, &host).await, leaked);
+    assert_eq!(site.east.private_key(&host).await, leaked);
 
     fails_saying(site.command(&["cluster", "revoke", "west", "--timeout=3s"]).await, &host);
 
     site.register(&site.east).await;
     eventually_equals("\"east has the leaked key\"", false, async || {
-        Ok(private_key(&site.east, &host).await == leaked)
+        Ok(site.east.private_key(&host).await == leaked)
     })
     .await;
 }

@@ -92,7 +92,7 @@ async fn a_cluster_above_the_limit_waits_without_new_keys_and_comes_back_as_it_l
     let (site, hub) = Site::running_with(&["--manage=*", "--removal-limit=1", "--dns-ttl=0s"]).await;
     let shared = site.expose_everywhere(&hub, "echo").await;
     let (own, _) = tokio::join!(expose(&site, &site.east, "first"), expose(&site, &site.east, "second"));
-    let (clusters, old) = (site.objects(WORKLOAD_CLUSTERS), private_key(&site.east, &shared).await);
+    let (clusters, old) = (site.objects(WORKLOAD_CLUSTERS), site.east.private_key(&shared).await);
     label(&site, "east", "shop").await;
 
     let hide = json!({"metadata": {"labels": {"fleetgate.dev/cluster": "false"}}});
@@ -101,12 +101,12 @@ async fn a_cluster_above_the_limit_waits_without_new_keys_and_comes_back_as_it_l
     waits(&site, &["secret east"]).await;
     site.objects(SECRETS).delete(&format!("{shared}-source")).await.unwrap();
     eventually_equals("\"west has the old key\"", false, async || {
-        Ok(private_key(&site.west, &shared).await == old)
+        Ok(site.west.private_key(&shared).await == old)
     })
     .await;
     site.command(&["cluster", "drain", "east"]).await.unwrap();
     waits(&site, &["secret east"]).await;
-    assert!(private_key(&site.east, &shared).await == old);
+    assert!(site.east.private_key(&shared).await == old);
 
     assert!(!confirm(&site).await.contains("detach"));
     assert_eq!(clusters.find("east").await.unwrap(), None);

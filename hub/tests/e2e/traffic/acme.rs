@@ -71,7 +71,7 @@ async fn two_replicas_earn_a_trusted_certificate_that_only_its_own_namespace_get
     assert_eq!(posts, [1, 0], "a challenge is posted once, although it stays pending");
 
     release().await;
-    let stranger = site.east.within(&format!("{}-stranger", site.east.namespace)).await;
+    let stranger = site.east.stranger().await;
     eventually("the name is free", async || stranger.ingresses().create(&shop).await).await;
     assert_ne!(certificate(&stranger, &host).await, first);
     assert_eq!(server.orders(), 2);

@@ -24,7 +24,7 @@ fn serving(name: &str) -> Value {
 async fn a_name_is_certified_and_reserved_for_as_long_as_its_dns_proves_it() {
     let resolver = Resolver::start().await;
     let (site, hub) = Site::running_with(&["--manage=*", &resolver.flag()]).await;
-    let stranger = site.west.within(&format!("{}-stranger", site.west.namespace)).await;
+    let stranger = site.west.stranger().await;
     let mut shop = serving(WWW);
     shop["metadata"]["annotations"][CUSTOM_HOSTS] = format!("{WWW}, {APEX}").into();
 
@@ -145,7 +145,7 @@ async fn proven(site: &Site, resolver: &Resolver, label: &str, domain: &str) -> 
 async fn a_chosen_host_stays_its_owners_while_any_record_of_a_proven_domain_points_at_it() {
     let resolver = Resolver::start().await;
     let (site, hub) = Site::running_with(&["--manage=*", &resolver.flag(), "--retention=1s"]).await;
-    let stranger = site.west.within(&format!("{}-stranger", site.west.namespace)).await;
+    let stranger = site.west.stranger().await;
     let host = proven(&site, &resolver, "shop", WWW).await;
     let other = proven(&site, &resolver, "blog", "blog.customer.test").await;
     let is_held = async || {

@@ -243,7 +243,7 @@ async fn the_former_owners_certificate_is_revoked_when_a_host_goes_to_another_na
     east.ingresses().delete("shop").await.unwrap();
     scene.site.eventually_holds(DNS_RECORDS, &[]).await;
 
-    let stranger = east.within(&format!("{}-stranger", east.namespace)).await;
+    let stranger = east.stranger().await;
     eventually("the name is free", async || stranger.ingresses().create(&shop).await).await;
 
     scene.revokes(&old).await;

@@ -111,7 +111,7 @@ async fn a_rebuilt_cluster_takes_the_name_with_its_spec_and_none_of_its_keys() {
     site.host_ready(&host, "True").await;
     let settings = json!({"metadata": {"labels": {"team": "shop"}}, "spec": {"weight": 7}});
     site.objects(WORKLOAD_CLUSTERS).patch("prod", &settings).await.unwrap();
-    let key_in = async |cluster: &Workload| cluster.key(&host).await["data"]["tls.key"].take();
+    let key_in = async |cluster: &Workload| cluster.private_key(&host).await;
     let leaked = key_in(&site.east).await;
     site.west.create(&ingress("echo")).await;
     site.west.set_addresses("echo", &[site.west.address()]).await;
