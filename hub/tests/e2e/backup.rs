@@ -56,8 +56,7 @@ async fn a_backup_restored_into_an_empty_cluster_is_the_same_hub_and_writes_only
     let (mut site, empty) = tokio::join!(Site::new(), OwnControl::start("empty"));
     let hub = site.start_hub(&["--manage=*"]).await;
     let (_agent, ()) = tokio::join!(site.start_agent(&site.east), site.register(&site.west));
-    let label = json!({"metadata": {"labels": {"team": "shop"}}});
-    site.objects(WORKLOAD_CLUSTERS).patch("east", &label).await.unwrap();
+    site.label("east", json!({"team": "shop"})).await;
     let spec = json!({"namespaces": ["private"], "clusterSelector": {"matchLabels": {"team": "shop"}}});
     site.objects(POLICIES).create(&json!({"metadata": {"name": "private"}, "spec": spec})).await.unwrap();
     eventually("the policy is in force", async || {

@@ -8,7 +8,7 @@ use fleetgate_local_setup::{
 };
 use serde_json::{Value, json};
 
-use super::{FLEET_WEBHOOKS, label, message, mixed_fleet, policy_server::*, reason, sample};
+use super::{FLEET_WEBHOOKS, message, mixed_fleet, policy_server::*, reason, sample};
 use crate::{deployment::stage::OwnControl, fixture::*};
 
 #[tokio::test]
@@ -18,12 +18,12 @@ async fn a_third_partys_server_judges_objects_in_the_selected_clusters_only() {
     let mut webhook = fleet_webhook(&server.endpoint());
     webhook["spec"]["mutating"] = json!([entry("/stamp", "plain")]);
     webhook["spec"]["clusterSelector"] = json!({"matchLabels": {"policy": "on"}});
-    label(&site, "east", json!({"policy": "on"})).await;
+    site.label("east", json!({"policy": "on"})).await;
     site.objects(FLEET_WEBHOOKS).create(&webhook).await.unwrap();
 
     for (inside, outside) in [(&site.east, &site.west), (&site.west, &site.east)] {
-        label(&site, inside.name(), json!({"policy": "on"})).await;
-        label(&site, outside.name(), json!({"policy": null})).await;
+        site.label(inside.name(), json!({"policy": "on"})).await;
+        site.label(outside.name(), json!({"policy": null})).await;
 
         rejects(inside, "bad", true).await;
         let stamp = async || Ok(try_map(inside, "default", "plain").await?["data"].take());
@@ -212,8 +212,8 @@ async fn an_ingress_is_an_endpoint_by_its_tls_host_and_its_secrets_ca() {
 async fn the_sample_rejects_pods_in_its_canary_while_it_soaks() {
     let (site, _hub) = Site::running().await;
     let server = PolicyServer::start(&site).await;
-    label(&site, "east", json!({"policy": "enforced", "env": "staging"})).await;
-    label(&site, "west", json!({"policy": "enforced"})).await;
+    site.label("east", json!({"policy": "enforced", "env": "staging"})).await;
+    site.label("west", json!({"policy": "enforced"})).await;
     let mut webhook = sample("fleet-webhook.yaml");
     webhook["spec"]["endpoint"]["url"] = server.endpoint()["url"].take();
 

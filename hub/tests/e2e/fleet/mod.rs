@@ -14,9 +14,9 @@ use anyhow::ensure;
 use fleetgate_local_setup::{
     Agent, Replica,
     kind::source,
-    resource::{Resource, WORKLOAD_CLUSTERS, items},
+    resource::{Resource, items},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::fixture::*;
 
@@ -26,10 +26,6 @@ async fn mixed_fleet() -> (Site, Replica, Agent) {
     let hub = site.start_hub(&["--manage=*"]).await;
     let (agent, ()) = tokio::join!(site.start_agent(&site.east), site.register(&site.west));
     (site, hub, agent)
-}
-
-async fn label(site: &Site, cluster: &str, labels: Value) {
-    site.objects(WORKLOAD_CLUSTERS).patch(cluster, &json!({"metadata": {"labels": labels}})).await.unwrap();
 }
 
 fn sample(file: &str) -> Value {

@@ -11,7 +11,7 @@ use fleetgate_shared::agent::LONG_POLL;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{POLICIES, label, reason};
+use super::{POLICIES, reason};
 use crate::fixture::*;
 
 struct Caller {
@@ -71,7 +71,7 @@ async fn an_agent_cannot_speak_for_another_cluster_name_a_host_or_get_a_key_that
     let site = Site::new().await;
     let hub = site.start_hub(&["--manage=*"]).await;
     site.register(&site.west).await;
-    label(&site, "west", json!({"team": "shop"})).await;
+    site.label("west", json!({"team": "shop"})).await;
     let spec = json!({"namespaces": [site.west.namespace], "clusterSelector": {"matchLabels": {"team": "shop"}}, "outside": "Deny"});
     site.objects(POLICIES).create(&json!({"metadata": {"name": "shop"}, "spec": spec})).await.unwrap();
     reason(&site, POLICIES, "shop", "InForce").await;

@@ -4,13 +4,13 @@ use anyhow::ensure;
 use fleetgate_local_setup::resource::VALIDATING_WEBHOOKS;
 use serde_json::{Value, json};
 
-use super::{FLEET_WEBHOOKS, label, message, mixed_fleet, policy_server::*, reason};
+use super::{FLEET_WEBHOOKS, message, mixed_fleet, policy_server::*, reason};
 use crate::fixture::*;
 
 /// Gives both clusters a first revision. For later ones east is the canary.
 async fn established(site: &Site, soak: &str) -> PolicyServer {
     let server = PolicyServer::start(site).await;
-    label(site, "east", json!({"env": "staging"})).await;
+    site.label("east", json!({"env": "staging"})).await;
     site.objects(FLEET_WEBHOOKS).create(&fleet_webhook(&server.endpoint())).await.unwrap();
     assert_eq!(reason(site, FLEET_WEBHOOKS, "policy", "RolledOut").await["updated"], 2);
     change(site, json!({"rollout": {"canary": {"matchLabels": {"env": "staging"}}, "soak": soak}})).await;

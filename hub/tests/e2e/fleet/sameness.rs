@@ -7,7 +7,7 @@ use fleetgate_local_setup::{
 };
 use serde_json::{Value, json};
 
-use super::{POLICIES, label, message, mixed_fleet, reason, sample};
+use super::{POLICIES, message, mixed_fleet, reason, sample};
 use crate::fixture::*;
 
 /// Makes the test's namespace the same in the clusters of `team`.
@@ -47,7 +47,7 @@ async fn two_teams_in_four_clusters_route_and_hold_keys_exactly_as_their_policie
     let teams = [("shop", [&site.east, &north]), ("blog", [&site.west, &south])];
     for (team, clusters) in teams {
         for cluster in clusters {
-            label(&site, cluster.name(), json!({"team": team})).await;
+            site.label(cluster.name(), json!({"team": team})).await;
         }
     }
     site.objects(POLICIES).apply(&sample("sameness-policy.yaml")).await.unwrap();
@@ -87,7 +87,7 @@ async fn a_new_policy_or_label_applies_to_what_exists_and_a_lost_right_replaces_
     let (site, hub, _agent) = mixed_fleet().await;
     let host = site.expose_everywhere(&hub, "echo").await;
     let first = site.west.private_key(&host).await;
-    label(&site, "west", json!({"team": "shop"})).await;
+    site.label("west", json!({"team": "shop"})).await;
 
     policy(&site, "shop", json!({})).await;
 
@@ -96,11 +96,11 @@ async fn a_new_policy_or_label_applies_to_what_exists_and_a_lost_right_replaces_
     site.east.loses_key(&host).await;
     gets_a_new_key(&site.west, &host, &first).await;
 
-    label(&site, "east", json!({"team": "shop"})).await;
+    site.label("east", json!({"team": "shop"})).await;
     eventually_answers(&hub, &host, &site.addresses()).await;
     let second = site.east.private_key(&host).await;
 
-    label(&site, "west", json!({"team": "blog"})).await;
+    site.label("west", json!({"team": "blog"})).await;
     eventually_answers(&hub, &host, &[site.east.address()]).await;
     site.west.loses_key(&host).await;
     gets_a_new_key(&site.east, &host, &second).await;
@@ -109,7 +109,7 @@ async fn a_new_policy_or_label_applies_to_what_exists_and_a_lost_right_replaces_
 #[tokio::test]
 async fn deny_names_its_policy_and_an_ingress_that_slipped_in_gets_neither_traffic_nor_key() {
     let (site, hub, agent) = mixed_fleet().await;
-    label(&site, "west", json!({"team": "shop"})).await;
+    site.label("west", json!({"team": "shop"})).await;
     policy(&site, "shop", json!({"outside": "Ignore"})).await;
     let ignored = site.east.ingresses().post(&ingress("echo"), "dryRun=All").await.unwrap();
     assert!(
@@ -139,8 +139,8 @@ async fn deny_names_its_policy_and_an_ingress_that_slipped_in_gets_neither_traff
 #[tokio::test]
 async fn the_certificate_aspect_alone_makes_a_warm_standby_and_traffic_alone_gives_no_key() {
     let (site, hub, _agent) = mixed_fleet().await;
-    label(&site, "west", json!({"team": "live"})).await;
-    label(&site, "east", json!({"team": "standby"})).await;
+    site.label("west", json!({"team": "live"})).await;
+    site.label("east", json!({"team": "standby"})).await;
     policy(&site, "live", json!({})).await;
     policy(&site, "standby", json!({"aspects": ["Certificate"]})).await;
 

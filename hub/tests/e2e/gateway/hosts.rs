@@ -80,8 +80,7 @@ async fn routes_follow_endpoints_steering_sameness_and_protection() {
     let heavy = with(route(GRPC_ROUTES, "heavy"), &[("weight", "101")]);
     fails_saying(east.all(GRPC_ROUTES).create(&heavy).await, "from 0 to 100");
 
-    let label = json!({"metadata": {"labels": {"team": "shop"}}});
-    site.objects(WORKLOAD_CLUSTERS).patch("west", &label).await.unwrap();
+    site.label("west", json!({"team": "shop"})).await;
     let spec = json!({"namespaces": ["apps-*"], "clusterSelector": {"matchLabels": {"team": "shop"}}});
     site.objects(POLICIES).create(&json!({"metadata": {"name": "shop"}, "spec": spec})).await.unwrap();
 

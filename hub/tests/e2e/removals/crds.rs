@@ -19,7 +19,7 @@ async fn without_the_route_slice_and_policy_crds_the_answers_stay_through_a_rest
     let its_uid =
         async || site.objects(DNS_RECORDS).get(&in_no_answer).await.unwrap()["metadata"]["uid"].take();
     let first_uid = its_uid().await;
-    label(&site, "east", "shop").await;
+    site.label("east", json!({"team": "shop"})).await;
     apply_policy(&site, "shop", "Deny").await;
     site.west.loses_key(&host).await;
     let east = [site.east.address()];
@@ -73,7 +73,7 @@ async fn a_deleted_workload_cluster_comes_back_as_it_was_and_costs_no_host_or_ke
     site.follow(&name_server, "first", hub.webhook_addr()).await;
     let host = site.expose_everywhere(&hub, "echo").await;
     for cluster in ["east", "west"] {
-        label(&site, cluster, "shop").await;
+        site.label(cluster, json!({"team": "shop"})).await;
     }
     apply_policy(&site, "shop", "Deny").await;
     site.steer("west", json!({"drained": true})).await;

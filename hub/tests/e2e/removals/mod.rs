@@ -39,13 +39,6 @@ async fn confirm(site: &Site) -> String {
     site.command(&["confirm", "--yes"]).await.unwrap()
 }
 
-async fn label(site: &Site, cluster: &str, team: &str) {
-    site.objects(WORKLOAD_CLUSTERS)
-        .patch(cluster, &json!({"metadata": {"labels": {"team": team}}}))
-        .await
-        .unwrap();
-}
-
 /// Makes the test's namespace the same in the clusters of `team`.
 async fn apply_policy(site: &Site, team: &str, outside: &str) {
     let spec = json!({"namespaces": ["apps-*"], "clusterSelector": {"matchLabels": {"team": team}}, "outside": outside});

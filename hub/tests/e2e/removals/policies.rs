@@ -12,7 +12,7 @@ async fn a_policy_spares_only_the_hosts_that_it_would_darken_and_stays_in_force_
     let east = [site.east.address()];
     let held = async || (site.east.ingresses().get("first").await.unwrap(), site.east.key(&own).await);
     let before = held().await;
-    label(&site, "west", "shop").await;
+    site.label("west", json!({"team": "shop"})).await;
 
     answering(&hub, &own, &east, async {
         apply_policy(&site, "shop", "Ignore").await;
@@ -31,10 +31,10 @@ async fn a_policy_spares_only_the_hosts_that_it_would_darken_and_stays_in_force_
         let reapplied = json!({"spec": ingress("first")["spec"]});
         assert_eq!(site.east.ingresses().patch("first", &reapplied).await.unwrap()["spec"], before.0["spec"]);
 
-        label(&site, "east", "shop").await;
+        site.label("east", json!({"team": "shop"})).await;
         waits(&site, &[]).await;
         eventually_answers(&hub, &shared, &site.addresses()).await;
-        label(&site, "east", "blog").await;
+        site.label("east", json!({"team": "blog"})).await;
         waits(&site, &["policy"]).await;
     })
     .await;

@@ -15,7 +15,7 @@ async fn a_cluster_of_either_kind_is_revoked_at_once_and_never_gets_its_old_keys
     let shared = site.expose_everywhere(&hub, "echo").await;
     let own = expose(&site, &site.west, "own").await;
     site.disconnected("twin", "Duplicate").await;
-    label(&site, "west", "shop").await;
+    site.label("west", json!({"team": "shop"})).await;
     let source = async |host: &str| {
         site.objects(SECRETS).get(&format!("{host}-source")).await.unwrap()["data"]["tls.key"].take()
     };

@@ -93,7 +93,7 @@ async fn a_cluster_above_the_limit_waits_without_new_keys_and_comes_back_as_it_l
     let shared = site.expose_everywhere(&hub, "echo").await;
     let (own, _) = tokio::join!(expose(&site, &site.east, "first"), expose(&site, &site.east, "second"));
     let (clusters, old) = (site.objects(WORKLOAD_CLUSTERS), site.east.private_key(&shared).await);
-    label(&site, "east", "shop").await;
+    site.label("east", json!({"team": "shop"})).await;
 
     let hide = json!({"metadata": {"labels": {"fleetgate.dev/cluster": "false"}}});
     site.objects(SECRETS).patch("east", &hide).await.unwrap();

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use fleetgate_local_setup::{
     Replica,
     net::Relay,
-    resource::{DNS_RECORDS, SECRETS, WORKLOAD_CLUSTERS, secret_text},
+    resource::{DNS_RECORDS, SECRETS, secret_text},
 };
 use http::StatusCode;
 use serde_json::{Value, json};
@@ -47,8 +47,7 @@ impl Scene {
     }
 
     async fn entitle(&self, cluster: &str, has_right: bool) {
-        let label = json!({"metadata": {"labels": {"keys": has_right.to_string()}}});
-        self.site.objects(WORKLOAD_CLUSTERS).patch(cluster, &label).await.unwrap();
+        self.site.label(cluster, json!({"keys": has_right.to_string()})).await;
     }
 
     /// Waits until the hub has another certificate for the host, and gives it.

@@ -1,10 +1,7 @@
 //! What an edit of a SamenessPolicy costs the clusters.
 
 use anyhow::ensure;
-use fleetgate_local_setup::{
-    Cluster,
-    resource::{WORKLOAD_CLUSTERS, managed_host},
-};
+use fleetgate_local_setup::{Cluster, resource::managed_host};
 use serde_json::json;
 
 use crate::fixture::*;
@@ -23,8 +20,7 @@ fn lists(site: &Site, cluster: &Cluster) -> Vec<String> {
 async fn only_a_cluster_whose_ingresses_a_policy_changes_lists_again_and_only_those() {
     let (site, hub) = Site::running().await;
     let host = site.expose_everywhere(&hub, "echo").await;
-    let label = json!({"metadata": {"labels": {"team": "shop"}}});
-    site.objects(WORKLOAD_CLUSTERS).patch("east", &label).await.unwrap();
+    site.label("east", json!({"team": "shop"})).await;
     let (east, west) = (lists(&site, &site.east), lists(&site, &site.west));
     let isolate_west = async |namespace: &str| {
         let spec = json!({"namespaces": [namespace], "clusterSelector": {"matchLabels": {"team": "shop"}}});

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use fleetgate_local_setup::{
     Echo, Replica, Traefik,
     net::https,
-    resource::{CERTIFICATES, DNS_RECORDS, MANAGED_ZONES, SECRETS, WORKLOAD_CLUSTERS, secret_text},
+    resource::{CERTIFICATES, DNS_RECORDS, MANAGED_ZONES, SECRETS, secret_text},
     wait,
 };
 use http::StatusCode;
@@ -106,8 +106,7 @@ async fn a_denial_replaces_the_key_of_a_released_host_and_the_denied_cluster_nev
     site.eventually_holds(DNS_RECORDS, &[&staying]).await;
 
     // The namespace has no host, but it may use the zone.
-    let label = json!({"metadata": {"labels": {"team": "bank"}}});
-    site.objects(WORKLOAD_CLUSTERS).patch("east", &label).await.unwrap();
+    site.label("east", json!({"team": "bank"})).await;
     let spec = json!({"namespaces": ["bank"], "clusterSelector": {"matchLabels": {"team": "bank"}}, "outside": "Deny"});
     site.objects(POLICIES).apply(&json!({"metadata": {"name": "bank"}, "spec": spec})).await.unwrap();
 
