@@ -82,8 +82,7 @@ async fn a_backup_restored_into_an_empty_cluster_is_the_same_hub_and_writes_only
     for cluster in [&site.east, &site.west] {
         hosts.push((cluster.within("private").await.expose("echo").await, vec![cluster.address()]));
     }
-    let chosen = host_of(&site.west.create(&annotated("shop", "fleetgate.dev/host", "shop")).await);
-    site.west.set_addresses("shop", &[site.west.address()]).await;
+    let chosen = site.west.expose_ingress(&annotated("shop", "fleetgate.dev/host", "shop")).await;
     hosts.push((chosen, vec![site.west.address()]));
     for (host, addresses) in &hosts {
         eventually_answers(&hub, host, addresses).await;

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use fleetgate_local_setup::{
     net::{Dns, https},
-    resource::{DNS_RECORDS, Resource, expect_condition, items},
+    resource::{DNS_RECORDS, INGRESSES, Resource, expect_condition, items},
     services::Unbound,
 };
 use tokio::net::TcpListener;
@@ -137,7 +137,7 @@ async fn a_missing_service_is_down_all_stay_when_all_are_down_and_off_is_always_
     let healthy = expect_condition(&site.objects(DNS_RECORDS).get(&host).await.unwrap(), "Healthy", "False");
     assert_eq!(healthy.unwrap()["reason"], "NoEndpoints");
 
-    annotate(&site.east, "app", "health-endpoints", Some("off")).await;
+    site.east.annotate(INGRESSES, "app", "health-endpoints", Some("off")).await;
     eventually_answers(&hub, &host, &[site.east.address()]).await;
 }
 

@@ -2,7 +2,7 @@
 
 use fleetgate_local_setup::{
     kind::source,
-    resource::{CLUSTER_ROLE_BINDINGS, EVENTS, MANAGED_HOSTS, Resource, WORKLOAD_CLUSTERS, items},
+    resource::{CLUSTER_ROLE_BINDINGS, EVENTS, INGRESSES, MANAGED_HOSTS, Resource, WORKLOAD_CLUSTERS, items},
 };
 
 use super::*;
@@ -55,14 +55,14 @@ async fn it_is_ready_only_when_a_request_would_succeed_and_goes_with_its_route()
     assert_eq!(object["metadata"]["ownerReferences"][0]["uid"], ingress["metadata"]["uid"]);
 
     deploy(&site.west, &app("app", &[])).await;
-    annotate(east, "app", "standby", Some("true")).await;
+    east.annotate(INGRESSES, "app", "standby", Some("true")).await;
     assert!(!east.managed_host_says("app", "Published", "Standby").await.contains("west"));
     objects.delete("ingress-app").await.unwrap();
     east.managed_host_says("app", "Ready", "Ready").await;
     set_pods(east, "app-1", &[false]).await;
     east.managed_host_says("app", "Ready", "NoEndpoints").await;
 
-    annotate(east, "app", "managed", Some("false")).await;
+    east.annotate(INGRESSES, "app", "managed", Some("false")).await;
     eventually_equals("the ManagedHost", None, async || objects.find("ingress-app").await).await;
 }
 

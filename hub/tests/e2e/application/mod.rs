@@ -13,10 +13,7 @@ use crate::{fixture::*, traffic::outside::PORT};
 fn app(name: &str, annotations: &[(&str, &str)]) -> Value {
     let mut ingress = annotated(name, "fleetgate.dev/health-port", &PORT.to_string());
     ingress["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]["name"] = "app".into();
-    for (key, value) in annotations {
-        ingress["metadata"]["annotations"][format!("fleetgate.dev/{key}")] = (*value).into();
-    }
-    ingress
+    with(ingress, annotations)
 }
 
 /// Creates the Service `app` with one ready Pod and this Ingress, and gives the host.
@@ -25,9 +22,7 @@ async fn deploy(cluster: &Workload, ingress: &Value) -> String {
     let service = json!({"metadata": {"name": "app"}, "spec": spec});
     cluster.objects(SERVICES, &cluster.namespace).apply(&service).await.unwrap();
     set_pods(cluster, "app-1", &[true]).await;
-    let host = host_of(&cluster.create(ingress).await);
-    cluster.set_addresses(&name(ingress), &[cluster.address()]).await;
-    host
+    cluster.expose_ingress(ingress).await
 }
 
 /// Writes one of the Service's EndpointSlices, with a Pod for each of `ready`. The Pods have names and no addresses,
@@ -40,10 +35,4 @@ async fn set_pods(cluster: &Workload, slice: &str, ready: &[bool]) {
         "endpoints": Vec::from_iter(ready.iter().enumerate().map(pod)),
     });
     cluster.objects(ENDPOINT_SLICES, &cluster.namespace).apply(&slice).await.unwrap();
-}
-
-/// Sets one of fleetgate's annotations, or removes it.
-async fn annotate(cluster: &Workload, name: &str, key: &str, value: Option<&str>) {
-    let patch = json!({"metadata": {"annotations": {format!("fleetgate.dev/{key}"): value}}});
-    cluster.ingresses().patch(name, &patch).await.unwrap();
 }

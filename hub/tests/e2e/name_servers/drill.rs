@@ -63,8 +63,7 @@ async fn an_old_backup_takes_over_with_no_wrong_answer_and_the_old_hub_then_chan
     site.west.set_addresses("moved", &elsewhere[1..]).await;
     site.west.ingresses().delete("deleted").await.unwrap();
     let newer = site.expose_everywhere(&old_hub, "newer").await;
-    let chosen = host_of(&site.west.create(&annotated("shop", "fleetgate.dev/host", "shop")).await);
-    site.west.set_addresses("shop", &[site.west.address()]).await;
+    let chosen = site.west.expose_ingress(&annotated("shop", "fleetgate.dev/host", "shop")).await;
     let expected: Answers = vec![
         (moved, elsewhere.into()),
         (deleted, [].into()),

@@ -40,9 +40,7 @@ async fn start(site: &Site, hub: &Replica) {
 
 /// Serves `<label>.<zone>` from the east.
 async fn expose_as(site: &Site, label: &str) -> String {
-    let host = host_of(&site.east.create(&annotated(label, "fleetgate.dev/host", label)).await);
-    site.east.set_addresses(label, &[site.east.address()]).await;
-    host
+    site.east.expose_ingress(&annotated(label, "fleetgate.dev/host", label)).await
 }
 
 /// Does what the ACME issuer does with an order's challenges.

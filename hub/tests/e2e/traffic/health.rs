@@ -232,8 +232,7 @@ async fn with_external_tls_a_load_balancer_that_only_had_port_80_is_withdrawn() 
     let ordinary = site.expose_everywhere(&hub, "ordinary").await;
     let mut host = String::new();
     for cluster in [&site.east, &site.west] {
-        host = host_of(&cluster.create(&annotated("external", "fleetgate.dev/tls", "external")).await);
-        cluster.set_addresses("external", &[cluster.address()]).await;
+        host = cluster.expose_ingress(&annotated("external", "fleetgate.dev/tls", "external")).await;
     }
     eventually_answers(&hub, &host, &site.addresses()).await;
     site.host_ready(&host, "True").await;

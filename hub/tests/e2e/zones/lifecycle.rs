@@ -15,7 +15,7 @@ async fn a_zones_hosts_outlast_bad_specs_a_restart_and_a_deletion_until_that_is_
     let message = refused_zone(&site, "typo", json!({"domain": "https://a.test"}), "Invalid").await;
     assert!(message.contains("spec.domain"), "{message}");
     add_zone(&site, "brand", spec.clone()).await;
-    let host = serve(east, &with(ingress("shop"), &[("host", "shop"), ("zone", &domain)])).await;
+    let host = east.expose_ingress(&with(ingress("shop"), &[("host", "shop"), ("zone", &domain)])).await;
     let (address, key) = ([east.address()], east.key(&host).await["data"].take());
     resolves(hub.dns(), &host, &address).await;
 
@@ -60,7 +60,7 @@ async fn a_nested_zones_host_moves_out_only_when_confirmed_and_the_zone_can_take
     let (east, domain) = (&site.east, format!("corp.{}", site.zone));
     let spec = json!({"domain": domain, "ttl": "77s"});
     add_zone(&site, "corp", spec.clone()).await;
-    let host = serve(east, &with(ingress("db"), &[("host", "db"), ("zone", &domain)])).await;
+    let host = east.expose_ingress(&with(ingress("db"), &[("host", "db"), ("zone", &domain)])).await;
     let has_its_ttl = async || {
         let reply = hub.dns().udp(&host, hickory_proto::rr::RecordType::A).await?;
         Ok(reply.answers.first().context("no answer")?.ttl == 77)

@@ -59,10 +59,3 @@ pub(super) async fn on_bind(site: &Site, bind: &Bind) -> Value {
     site.objects(SECRETS).apply(&secret).await.unwrap();
     json!({"rfc2136": {"server": bind.dns().0.to_string()}, "secretName": "tsig"})
 }
-
-/// Creates the Ingress at the cluster's address, and gives the host that it gets in that write.
-async fn serve(cluster: &Workload, ingress: &Value) -> String {
-    let host = host_of(&cluster.create(ingress).await);
-    cluster.set_addresses(&name(ingress), &[cluster.address()]).await;
-    host
-}

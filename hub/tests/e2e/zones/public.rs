@@ -66,7 +66,7 @@ async fn a_zone_that_leaves_acme_during_an_order_keeps_no_challenge() {
     let hub = site.start_hub(&acme.with(&["--manage=*"])).await;
     site.register(&site.east).await;
     add_zone(&site, "public", json!({"domain": domain, "issuer": "acme"})).await;
-    let host = serve(&site.east, &with(ingress("shop"), &[("host", "shop"), ("zone", &domain)])).await;
+    let host = site.east.expose_ingress(&with(ingress("shop"), &[("host", "shop"), ("zone", &domain)])).await;
     let challenges = async || Ok(hub.dns().texts(&format!("_acme-challenge.{host}")).await?.len());
     eventually_equals("the challenges", 1, challenges).await;
 
