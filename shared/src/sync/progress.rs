@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Failure;
-use crate::scheduling::Backoff;
+use crate::{kubernetes::client, scheduling::Backoff};
 
 /// How long a clean-up may fail without progress. The credentials of a deleted Secret are not kept beyond that.
 const PATIENCE: Duration = Duration::from_secs(8);
@@ -35,11 +35,13 @@ impl Progress {
         attempt: impl Fn() -> F,
     ) -> Result<(), Failure> {
         self.0.lock().stalled_since = Some(Instant::now());
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut is_first) = (Backoff::default(), true);
         loop {
             let before = self.count();
             let outcome = attempt().await;
-            if outcome.is_ok() || self.is_stuck() {
+            // In a large cluster the first pass alone can outlast the patience, though the server answers every call.
+            let has_another = std::mem::take(&mut is_first) && outcome.as_ref().is_err_and(is_an_answer);
+            if outcome.is_ok() || (self.is_stuck() && !has_another) {
                 return outcome;
             }
             if self.count() > before {
@@ -60,6 +62,10 @@ impl Progress {
     fn is_stuck(&self) -> bool {
         self.0.lock().stalled_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE
     }
+}
+
+fn is_an_answer(failure: &Failure) -> bool {
+    matches!(failure, Failure::Call { source, .. } if client::status_code(source).is_some())
 }
 
 #[cfg(test)]
@@ -84,5 +90,21 @@ mod tests {
     async fn only_a_clean_up_that_reaches_new_objects_goes_on() {
         assert!(succeeds(|number| number).await);
         assert!(!succeeds(|number| number % 3).await);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_first_pass_gets_a_second_only_if_the_server_answered() {
+        let conflict = || kube::Error::Api(kube::core::Status::failure("", "").with_code(409).boxed());
+        let silence = || kube::Error::Service("no answer".into());
+        for (error, expected) in [(conflict as fn() -> kube::Error, 2), (silence, 1)] {
+            let attempts = AtomicUsize::new(0);
+            let attempt = || async {
+                attempts.fetch_add(1, Ordering::Relaxed);
+                tokio::time::sleep(2 * PATIENCE).await;
+                Err(Failure::to("restore")(error()))
+            };
+            assert!(Progress::default().persist(attempt).await.is_err());
+            assert_eq!(attempts.into_inner(), expected);
+        }
     }
 }

@@ -11,14 +11,16 @@ use serde_json::json;
 use super::front::Front;
 use crate::fixture::*;
 
-async fn east_with(ingresses: usize) -> (Site, Replica, Front) {
+const INGRESSES: usize = 40;
+
+async fn crowded_east() -> (Site, Replica, Front) {
     let site = Site::new().await;
     let hub = site.start_hub(&["--manage=*", "--dns-ttl=1s"]).await;
     let front = Front::register(&site, &site.east).await;
-    for number in 0..ingresses {
+    for number in 0..INGRESSES {
         site.east.create(&ingress(&format!("echo-{number}"))).await;
     }
-    eventually_equals("the keys", ingresses, async || Ok(site.east.secrets().list("").await?.len())).await;
+    eventually_equals("the keys", INGRESSES, async || Ok(site.east.secrets().list("").await?.len())).await;
     (site, hub, front)
 }
 
@@ -31,8 +33,7 @@ async fn assert_clean(site: &Site) {
 
 #[tokio::test]
 async fn a_deregistration_outlasts_statuses_that_keep_changing() {
-    // Few, since the first pass restores none, and must end before the hub gives up for lack of progress.
-    let (site, _hub, front) = east_with(3).await;
+    let (site, _hub, front) = crowded_east().await;
     let (east, mut patches) = (Arc::new(site.east.within(&site.east.namespace).await), HashMap::new());
     // Each Ingress's status changes just before its first seven patches.
     front.intercept(move |call| {
@@ -55,7 +56,7 @@ async fn a_deregistration_outlasts_statuses_that_keep_changing() {
 
 #[tokio::test]
 async fn a_detach_goes_on_beyond_its_timeout_and_a_late_failure_while_there_is_progress() {
-    let (site, hub, front) = east_with(40).await;
+    let (site, hub, front) = crowded_east().await;
     let mut has_failed = false;
     // Eight Ingresses are restored at a time, with two patches each: 12 s in all.
     front.intercept(move |call| {
