@@ -242,7 +242,7 @@ pub fn host(facts: &Facts<'_>) -> Plan {
         owned.values().flatten().flat_map(|route| &route.custom_hosts).collect(),
         &mut plan,
     );
-    let order = facts.certificate.and_then(|certificate| certificate.status.as_ref()?.acme.as_ref());
+    let order = facts.certificate.and_then(Certificate::order);
     plan.challenges.extend(order.iter().flat_map(|order| order.challenges.iter().cloned()));
     let selection = candidates::select(facts, &owned, &mut plan);
     plan.answer = answer::of(&selection.candidates, facts.fleet);

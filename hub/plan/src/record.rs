@@ -51,6 +51,7 @@ pub fn updated(
         plan.name == NameState::Given || (plan.name == NameState::Unchecked && plan.is_used() && is_free);
     status.custom_hosts = plan.custom_hosts.values().cloned().collect();
     status.proven_domains = plan.proven_domains.iter().cloned().collect();
+    let synced = progress.publication.map(|publication| provider_synced(plan, publication));
     let ready = if plan.is_used() {
         (status.unused_since, status.reserved_by) = (None, None);
         match (readiness(plan, &status.withheld, progress.issued), progress.publication) {
@@ -60,10 +61,8 @@ pub fn updated(
             }
             // The provider's last result may be of an earlier plan, which had no address. A record that is already
             // Ready stays so, or every restart and every change would flip the condition.
-            (ready, Some(publication))
-                if ready.holds
-                    && !status.conditions.holds(READY)
-                    && !provider_synced(plan, publication).holds =>
+            (ready, _)
+                if ready.holds && !status.conditions.holds(READY) && synced.iter().any(|it| !it.holds) =>
             {
                 Finding::no("Publishing", "Waiting for the DNS provider.")
             }
@@ -81,12 +80,9 @@ pub fn updated(
     };
     status.conditions.set(READY, &ready, now);
     status.conditions.put(CUSTOM_HOSTS_READY, custom_hosts(host, plan, progress.uncertified), now);
-    match progress.publication {
-        // There is no result from the provider yet. The previous leader's condition holds while the endpoints
-        // are the same.
-        Some(None) if record.spec.endpoints == stored.spec.endpoints => {}
-        Some(publication) => status.conditions.set(PROVIDER_SYNCED, &provider_synced(plan, publication), now),
-        None => status.conditions.remove(PROVIDER_SYNCED),
+    // Until the provider's first result, the previous leader's condition holds while the endpoints are the same.
+    if progress.publication != Some(None) || record.spec.endpoints != stored.spec.endpoints {
+        status.conditions.put(PROVIDER_SYNCED, synced, now);
     }
     record
 }

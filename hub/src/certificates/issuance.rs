@@ -61,7 +61,7 @@ impl Lane {
         let fits =
             key.fitting(&key.issuer, &known.plan.certificate_names(host), &known.plan.unreadable).is_some();
         // While its new names are rate-limited, a host's certificate is renewed without them.
-        let order = known.certificate.as_ref().and_then(|it| it.status.as_ref()?.acme.as_ref());
+        let order = known.certificate.as_ref().and_then(|it| it.order());
         if fits || order.is_some_and(|order| order.limited) { Self::Renewals } else { Self::NewNames }
     }
 }

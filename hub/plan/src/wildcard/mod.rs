@@ -59,8 +59,7 @@ pub fn plan<'a>(offer: &Offer, members: impl Iterator<Item = &'a Member>, has_ke
 /// Adds the challenges of the wildcard's order to the plan of the zone's apex, where the ACME server looks for them.
 /// DNS serves only a plan with an owner. [`OWNER`] stands in for one, and reserves nothing.
 pub fn add_challenges(apex: &mut Plan, wildcard: &Certificate) {
-    let order = wildcard.status.as_ref().and_then(|status| status.acme.as_ref());
-    for challenge in order.iter().flat_map(|order| &order.challenges) {
+    for challenge in wildcard.order().iter().flat_map(|order| &order.challenges) {
         apex.challenges.insert(challenge.clone());
         apex.wildcard_challenges.insert(challenge.clone());
         apex.owner.get_or_insert_with(|| OWNER.into());

@@ -7,7 +7,7 @@ mod settings;
 
 use std::sync::Arc;
 
-use fleetgate_shared::{host_naming::Host, protocol::KeyPair};
+use fleetgate_shared::{api::AcmeOrder, host_naming::Host, protocol::KeyPair};
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use kube::api::ObjectMeta;
@@ -55,11 +55,10 @@ impl Issuers {
         }
     }
 
-    /// If the zone has left ACME during an order, nothing else would take the order's challenges out of DNS. Without an
-    /// open order, the status only holds the server's backoff, which still applies if the zone comes back.
+    /// If the zone has left ACME, nothing else would take an order's challenges out of DNS, or delete its key.
     pub(super) async fn end_abandoned_order(&self, need: &Need<'_>) -> kube::Result<()> {
-        let order = need.known.certificate.as_ref().and_then(|it| it.status.as_ref()?.acme.as_ref());
-        if need.known.zone.issuer != Choice::Acme && order.is_some_and(|order| order.url.is_some()) {
+        let order = need.known.certificate.as_ref().and_then(|it| it.order());
+        if need.known.zone.issuer != Choice::Acme && order.is_some_and(|it| is_abandoned(it, need.now)) {
             self.acme.end_order(need).await?;
         }
         Ok(())
@@ -68,6 +67,12 @@ impl Issuers {
     pub(super) fn usage(&self) -> &usage::Usage {
         &self.acme.usage
     }
+}
+
+/// Whether to end an order in a zone that has left ACME. One that failed stays for the rest of its backoff, which still
+/// applies if the zone comes back.
+fn is_abandoned(order: &AcmeOrder, now: Timestamp) -> bool {
+    order.url.is_some() || order.not_before.as_ref().is_some_and(|end| end.0 <= now)
 }
 
 /// What becomes of a released host's Secret.
@@ -129,5 +134,21 @@ impl Need<'_> {
     /// The current certificate. `None` if it must be reissued now, because its names or its issuer are wrong.
     fn fitting(&self, issuer: &str) -> Option<&Leaf> {
         self.usable?.fitting(issuer, &self.names, &self.known.plan.unreadable)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    use super::*;
+
+    #[test]
+    fn leaving_acme_ends_an_open_order_at_once_and_a_failed_one_after_its_backoff() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let failed = AcmeOrder { not_before: Some(Time(at(100))), ..AcmeOrder::default() };
+        let open = AcmeOrder { url: Some("https://acme.test/order".into()), ..failed.clone() };
+        assert_eq!([99, 100].map(|second| is_abandoned(&failed, at(second))), [false, true]);
+        assert!(is_abandoned(&open, at(99)));
     }
 }

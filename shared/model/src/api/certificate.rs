@@ -102,3 +102,9 @@ pub struct AcmeOrder {
     /// The ACME server is not called before this time. Remove the field to retry at once.
     pub not_before: Option<Time>,
 }
+
+impl Certificate {
+    pub fn order(&self) -> Option<&AcmeOrder> {
+        self.status.as_ref()?.acme.as_ref()
+    }
+}

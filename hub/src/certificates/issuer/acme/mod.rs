@@ -91,7 +91,7 @@ impl Acme {
     /// Removes the host's order, if it has one, and with it the order's key and challenges.
     pub(super) async fn end_order(&self, need: &Need<'_>) -> kube::Result<()> {
         let Some(certificate) = &need.known.certificate else { return Ok(()) };
-        if certificate.status.as_ref().is_some_and(|status| status.acme.is_some()) {
+        if certificate.order().is_some() {
             self.forget_order(need.host).await?;
             self.store(certificate, None).await?;
         }
@@ -106,7 +106,7 @@ impl Acme {
         is_due: bool,
     ) -> anyhow::Result<Progress> {
         let soon = after(need.now, POLL);
-        let stored = certificate.status.as_ref().and_then(|status| status.acme.as_ref());
+        let stored = certificate.order();
         let directory = &self.accounts.settings.acme_directory;
         let mut order = (stored.filter(|stored| stored.directory == *directory).cloned())
             .unwrap_or_else(|| AcmeOrder { directory: directory.clone(), ..AcmeOrder::default() });
