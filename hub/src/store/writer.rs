@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use fleetgate_shared::{kubernetes::client, ownership::HubId};
+use fleetgate_shared::{
+    kubernetes::client::{self, Transport},
+    ownership::HubId,
+};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Client, Config, ResourceExt,
@@ -43,9 +46,9 @@ impl Gate {
     }
 
     /// A client that checks the gate before each request that is not a read.
-    pub(crate) fn client(&self, config: Config) -> kube::Result<Client> {
+    pub(crate) fn client(&self, transport: Transport, config: Config) -> kube::Result<Client> {
         let gate = self.clone();
-        client::connect(config, move || gate.is_open())
+        client::connect_by(transport, config, Arc::new(move || gate.is_open()))
     }
 }
 
@@ -66,7 +69,8 @@ impl Writer {
         lease: Option<Fence>,
     ) -> kube::Result<Self> {
         let gate = Gate { index, lease };
-        let client = client::limited(gate.client(Config::clone(&hub_cluster.config))?, CALLS_AT_ONCE);
+        let client = gate.client(Transport::Parallel, Config::clone(&hub_cluster.config))?;
+        let client = client::limited(client, CALLS_AT_ONCE);
         Ok(Self { hub_cluster: HubCluster { client, ..hub_cluster.clone() }, hub, gate })
     }
 

@@ -145,6 +145,21 @@ async fn a_cluster_that_goes_away_keeps_its_addresses_and_catches_up_when_it_ret
 }
 
 #[tokio::test]
+async fn a_cluster_takes_one_connection_which_is_replaced_when_it_goes_silent() {
+    let site = Site::new().await;
+    let hub = site.start_hub(&["--manage=*"]).await;
+    let cable = Relay::to(site.east.api_addr()).await.unwrap();
+    site.register_as("east", &site.access(&site.east).via(&cable)).await;
+    eventually_answers(&hub, &site.east.expose("before").await, &[site.east.address()]).await;
+    assert_eq!(cable.connections(), 1);
+
+    cable.forget_connections();
+
+    eventually_answers(&hub, &site.east.expose("after").await, &[site.east.address()]).await;
+    assert_eq!(cable.connections(), 2);
+}
+
+#[tokio::test]
 async fn credentials_that_stop_working_remove_nothing() {
     let (site, hub) = Site::running_with(&["--manage=*", "--retention=1s"]).await;
     let host = site.expose_everywhere(&hub, "echo").await;

@@ -39,7 +39,7 @@ impl Patcher {
             }
         };
         let (listener, identity) = (TcpListener::bind(address).await?, ca.server(&address.ip().to_string())?);
-        let serving = background::spawn(serve_https(listener, &identity, answer)?)?;
+        let serving = background::spawn(serve_https(listener, &identity, false, answer)?)?;
 
         let mut entries =
             registered.objects(MUTATING_WEBHOOKS, "").get("fleetgate").await?["webhooks"].take();

@@ -1,6 +1,15 @@
 //! A TCP relay that can be cut or stalled, to disconnect one client from a server without affecting the others.
 
-use std::{future::poll_fn, net::SocketAddr, pin::pin, task::Poll};
+use std::{
+    future::poll_fn,
+    net::SocketAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    task::Poll,
+};
 
 use anyhow::Result;
 use tokio::{net::TcpStream, sync::watch};
@@ -9,7 +18,8 @@ use super::listener::{Listener, dial, splice};
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    Open,
+    /// Open for the connections from this number on, and stalled for earlier ones.
+    OpenFrom(usize),
     Stalled,
     Cut,
 }
@@ -17,19 +27,32 @@ enum State {
 pub struct Relay {
     listener: Listener,
     state: watch::Sender<State>,
+    accepted: Arc<AtomicUsize>,
 }
 
 impl Relay {
     /// Listens on another port of the target's address, so that the target's certificate fits.
     pub async fn to(target: SocketAddr) -> Result<Self> {
-        let (state, watcher) = watch::channel(State::Open);
+        let (state, watcher) = watch::channel(State::OpenFrom(0));
         let addr = SocketAddr::new(target.ip(), 0);
-        let listener = Listener::start(addr, move |client| carry(client, target, watcher.clone())).await?;
-        Ok(Self { listener, state })
+        let accepted = Arc::new(AtomicUsize::new(0));
+        let count = Arc::clone(&accepted);
+        let serve = move |client| carry(client, count.fetch_add(1, Relaxed), target, watcher.clone());
+        Ok(Self { listener: Listener::start(addr, serve).await?, state, accepted })
     }
 
     pub fn addr(&self) -> SocketAddr {
         self.listener.addr
+    }
+
+    /// How many connections have been made so far.
+    pub fn connections(&self) -> usize {
+        self.accepted.load(Relaxed)
+    }
+
+    /// Stalls the open connections and carries new ones, like a NAT gateway that has lost its table.
+    pub fn forget_connections(&self) {
+        self.state.send_replace(State::OpenFrom(self.connections()));
     }
 
     /// Closes every open connection, and each new one as it arrives.
@@ -43,17 +66,23 @@ impl Relay {
     }
 
     pub fn mend(&self) {
-        self.state.send_replace(State::Open);
+        self.state.send_replace(State::OpenFrom(0));
     }
 }
 
-async fn carry(client: TcpStream, target: SocketAddr, mut state: watch::Receiver<State>) -> Result<()> {
+async fn carry(
+    client: TcpStream,
+    number: usize,
+    target: SocketAddr,
+    mut state: watch::Receiver<State>,
+) -> Result<()> {
     let mut traffic = pin!(async { splice(client, dial(target).await?).await });
     // The borrow holds the channel's read lock while bytes are copied, so none passes once `stall` has returned.
     let gate = state.clone();
     let mut while_open = poll_fn(|context| {
         let now = gate.borrow();
-        if *now == State::Open { traffic.as_mut().poll(context) } else { Poll::Pending }
+        let is_open = matches!(*now, State::OpenFrom(first) if number >= first);
+        if is_open { traffic.as_mut().poll(context) } else { Poll::Pending }
     });
     loop {
         if *state.borrow_and_update() == State::Cut {

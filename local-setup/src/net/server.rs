@@ -4,8 +4,13 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::{body::Body, extract::Request, response::Response};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
+use futures::FutureExt;
+use hyper::{
+    body::Incoming,
+    server::conn::{http1, http2},
+    service::service_fn,
+};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::{
     ServerConfig,
     crypto::CryptoProvider,
@@ -17,25 +22,31 @@ use tokio_rustls::TlsAcceptor;
 use super::https;
 use crate::cluster::Identity;
 
-/// The future that it returns never ends.
+const HTTP2: &[u8] = b"h2";
+
+/// The future that it returns never ends. A caller gets HTTP/2 only if it asks for that and `offers_http2` is set.
 pub fn serve_https<A, F>(
     listener: TcpListener,
     identity: &Identity,
+    offers_http2: bool,
     answer: A,
 ) -> Result<impl Future<Output = ()> + use<A, F>>
 where
     A: Fn(Request) -> F + Clone + Send + Sync + 'static,
-    F: Future<Output = Response> + Send,
+    F: Future<Output = Response> + Send + 'static,
 {
     // Making a client's builder installs the workspace's crypto provider.
     drop(https::builder());
     let provider = CryptoProvider::get_default().context("no crypto provider")?;
     let tls =
         ServerConfig::builder_with_provider(Arc::clone(provider)).with_safe_default_protocol_versions()?;
-    let tls = TlsAcceptor::from(Arc::new(tls.with_no_client_auth().with_single_cert(
+    let mut tls = tls.with_no_client_auth().with_single_cert(
         vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes())?],
         PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?,
-    )?));
+    )?;
+    tls.alpn_protocols.extend(offers_http2.then(|| HTTP2.into()));
+    tls.alpn_protocols.push(b"http/1.1".into());
+    let tls = TlsAcceptor::from(Arc::new(tls));
     Ok(async move {
         loop {
             let stream = match listener.accept().await {
@@ -49,11 +60,17 @@ where
             let (tls, answer) = (tls.clone(), answer.clone());
             tokio::spawn(async move {
                 stream.set_nodelay(true)?;
-                let service = service_fn(|request: Request<Incoming>| async {
-                    Ok::<_, Infallible>(answer(request.map(Body::new)).await)
+                let service = service_fn(move |request: Request<Incoming>| {
+                    answer(request.map(Body::new)).map(Ok::<_, Infallible>)
                 });
-                let stream = TokioIo::new(tls.accept(stream).await?);
-                anyhow::Ok(http1::Builder::new().serve_connection(stream, service).await?)
+                let stream = tls.accept(stream).await?;
+                anyhow::Ok(if stream.get_ref().1.alpn_protocol() == Some(HTTP2) {
+                    http2::Builder::new(TokioExecutor::new())
+                        .serve_connection(TokioIo::new(stream), service)
+                        .await?
+                } else {
+                    http1::Builder::new().serve_connection(TokioIo::new(stream), service).await?
+                })
             });
         }
     })

@@ -13,24 +13,38 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use tower::{BoxError, filter::FilterLayer, timeout::TimeoutLayer};
 
-use super::{throttle, watch::WATCH_SECONDS};
+use super::{multiplexed, throttle, watch::WATCH_SECONDS};
 use crate::ownership::HUB_LABEL;
 
 pub const FIELD_MANAGER: &str = "fleetgate";
 pub const NOT_LEADING: &str = "this replica does not lead";
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const RESPONSE_DEADLINE: Duration = Duration::from_secs(10);
+const READ_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64).saturating_add(RESPONSE_DEADLINE);
+
+/// How a client reaches its API server.
+#[derive(Clone, Copy)]
+pub enum Transport {
+    /// A connection for each call and watch, so that none waits behind another's bytes.
+    Parallel,
+    /// One connection, if the server has HTTP/2 and no proxy is in between. It is for each of hundreds of clusters.
+    Shared,
+}
 
 /// A client that sends no write while `may_write` is false.
 ///
 /// kube's own defaults wait for ever and retry fifteen times, which would hide a dead cluster and
 /// let a write go out long after it was allowed.
 pub fn connect(config: Config, may_write: impl Fn() -> bool + Send + Sync + 'static) -> kube::Result<Client> {
-    build(config, Arc::new(may_write))
+    connect_by(Transport::Parallel, config, Arc::new(may_write))
 }
 
-/// Separate from the generic [`connect`], so that kube's layers are compiled only once.
-fn build(mut config: Config, may_write: Arc<dyn Fn() -> bool + Send + Sync>) -> kube::Result<Client> {
+/// Not generic, so that kube's layers are compiled only once.
+pub fn connect_by(
+    transport: Transport,
+    mut config: Config,
+    may_write: Arc<dyn Fn() -> bool + Send + Sync>,
+) -> kube::Result<Client> {
     // kube panics on a token that is not a valid header value, so check it first. Serializing is the only way
     // to read the token.
     if let Some(token) = serde_json::json!(config.auth_info)["token"].as_str() {
@@ -38,7 +52,7 @@ fn build(mut config: Config, may_write: Arc<dyn Fn() -> bool + Send + Sync>) -> 
     }
     config.default_retry = false;
     config.connect_timeout = Some(CONNECT_DEADLINE);
-    config.read_timeout = Some(Duration::from_secs(WATCH_SECONDS.into()) + RESPONSE_DEADLINE);
+    config.read_timeout = Some(READ_DEADLINE);
     config.reset_reader_on_write = true;
     let fence = move |request: http::Request<kube::client::Body>| {
         if request.method() == http::Method::GET || may_write() {
@@ -47,7 +61,10 @@ fn build(mut config: Config, may_write: Arc<dyn Fn() -> bool + Send + Sync>) -> 
             Err(BoxError::from(NOT_LEADING))
         }
     };
-    let builder = ClientBuilder::try_from(config)?;
+    let builder = match transport {
+        Transport::Shared if config.proxy_url.is_none() => multiplexed::builder(config, READ_DEADLINE)?,
+        _ => ClientBuilder::try_from(config)?,
+    };
     let builder =
         builder.with_layer(&TimeoutLayer::new(RESPONSE_DEADLINE)).with_layer(&FilterLayer::new(fence));
     Ok(throttle::obeying(builder.build()))

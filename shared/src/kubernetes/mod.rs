@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod event;
+mod multiplexed;
 pub mod table;
 pub(crate) mod throttle;
 pub mod watch;

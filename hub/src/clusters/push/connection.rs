@@ -4,6 +4,7 @@ use std::{convert::Infallible, sync::Arc};
 
 use fleetgate_shared::{
     api::Finding,
+    kubernetes::client::Transport,
     protocol::Report,
     scheduling::Backoff,
     sync::{self, Failure},
@@ -71,7 +72,8 @@ impl PushedCluster {
         };
         let client = registration.config.clone().and_then(|config| {
             // The error may quote the credentials or the proxy's URL.
-            let client = pusher.writer.gate.client(config.clone()).map_err(|error| unusable(&error))?;
+            let client = pusher.writer.gate.client(Transport::Shared, config.clone());
+            let client = client.map_err(|error| unusable(&error))?;
             match &registration.eks {
                 Some(login) => login.authorize(client, &config, &pusher.eks),
                 None => Ok(client),

@@ -63,6 +63,8 @@ impl Front {
         let (rule, calls) = (Arc::new(Mutex::new(None::<Rule>)), Arc::new(Mutex::new(Vec::new())));
         let shared = (Arc::clone(&rule), Arc::clone(&calls));
         let relay = async move |method: Method, uri: Uri, mut headers: HeaderMap, body: Bytes| {
+            // In HTTP/2 it includes the server.
+            let uri = Uri::from(uri.path_and_query().unwrap().clone());
             let text = String::from_utf8_lossy(&body).into();
             let call = Call { method: method.clone(), uri: uri.clone(), body: text, at: Instant::now() };
             shared.1.lock().push(call.clone());

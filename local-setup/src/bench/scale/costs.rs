@@ -57,7 +57,7 @@ impl Population {
     pub(super) async fn measure(&mut self) -> Result<Costs> {
         let registration = self.work("registering", Self::register).await?;
         let fill = self.work("publishing", Self::fill).await?;
-        let false_alarms = self.tell("false alarms", self.false_alarms().await?)?;
+        let false_alarms = self.tell("false alarms", self.false_alarms().await?)?.iter().map(|it| it.1).sum();
         let answers =
             self.tell("the host in every cluster", self.answers_everywhere(&self.stage.hub).await?)?;
         let objects = self.tell("its objects", self.objects_everywhere().await?)?;
@@ -101,11 +101,12 @@ impl Population {
     }
 
     /// How often the leader lost its Lease, or took a running cluster for silent or unreachable.
-    async fn false_alarms(&self) -> Result<f64> {
+    async fn false_alarms(&self) -> Result<[(&'static str, f64); 3]> {
         let log = self.stage.hub.process().log();
-        let logged = log.matches("no longer leading").count() + log.matches("AgentSilent").count();
-        Ok(logged as f64
-            + self.stage.hub.metric(r#"fleetgate_sync_failures_total{reason="Unreachable"}"#).await?)
+        let logged = |words| (words, log.matches(words).count() as f64);
+        let failures =
+            self.stage.hub.metric(r#"fleetgate_sync_failures_total{reason="Unreachable"}"#).await?;
+        Ok([logged("no longer leading"), logged("AgentSilent"), ("Unreachable", failures)])
     }
 
     async fn restart(&self) -> Result<Restart> {

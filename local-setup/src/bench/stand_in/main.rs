@@ -1,7 +1,7 @@
 //! Light stand-ins for the API servers of pushed clusters, for the benchmark's large fleet.
 //!
 //! They serve what the hub calls in a cluster without Gateway API or admission policies, and call its webhook. There is
-//! no validation, defaulting or RBAC, and no HTTP/2, which the hub's client does not speak.
+//! no validation, defaulting or RBAC. Like a real API server, they offer HTTP/2.
 
 mod admission;
 mod api;
@@ -34,7 +34,7 @@ async fn main() -> Result<()> {
             let server = Arc::clone(&server);
             async move { server.answer(request).await }
         };
-        serving.spawn(serve_https(TcpListener::bind(address).await?, &identity, answer)?);
+        serving.spawn(serve_https(TcpListener::bind(address).await?, &identity, true, answer)?);
     }
     serving.join_all().await;
     Ok(())
