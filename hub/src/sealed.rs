@@ -18,8 +18,11 @@ const VERSION: &str = "1";
 const MAX_BYTES: u64 = 1 << 30;
 
 pub(crate) fn seal(kind: &str, content: &impl Serialize) -> serde_json::Result<Vec<u8>> {
-    let json = serde_json::to_string(content)?;
-    Ok(format!("{kind} {VERSION} {}\n{json}\n", checksum(&json)).into_bytes())
+    let mut text = serde_json::to_string(content)?;
+    // In place, since a large zone has tens of megabytes.
+    text.insert_str(0, &format!("{kind} {VERSION} {}\n", checksum(&text)));
+    text.push('\n');
+    Ok(text.into_bytes())
 }
 
 pub(crate) fn open<T: DeserializeOwned>(kind: &str, source: impl Read) -> anyhow::Result<T> {

@@ -73,7 +73,9 @@ static ZONE: LazyLock<Responder> = LazyLock::new(|| {
     let plan = Plan {
         owner: Some("shop".into()),
         answer: Answer {
-            standings: [("east".into(), east), ("west".into(), published([WEST].into()))].into(),
+            standings: [("east".into(), east), ("west".into(), published([WEST].into()))]
+                .into_iter()
+                .collect(),
             placements: [
                 (
                     "east".into(),

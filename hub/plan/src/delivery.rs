@@ -82,14 +82,9 @@ pub fn desired(
     fleet_webhooks: &[&FleetWebhook],
 ) -> Desired {
     let instance = &assignment.scope.instance;
-    let (own_webhooks, delivered) = if cluster.takes_pushes() {
-        let due = fleet_webhooks
-            .iter()
-            .flat_map(|webhook| of_fleet_webhook(&assignment.hub, instance, webhook, cluster));
-        (config.map(|config| config.for_cluster(cluster, token)).unwrap_or_default(), Some(due.collect()))
-    } else {
-        (OwnWebhooks::Observed, None)
-    };
+    let own_webhooks = own_webhooks(cluster, config, token);
+    let due = fleet_webhooks.iter().flat_map(|it| of_fleet_webhook(&assignment.hub, instance, it, cluster));
+    let delivered = cluster.takes_pushes().then(|| due.collect());
     let undecided = fleet_webhooks.iter().filter(|webhook| is_undecided(webhook, cluster));
     Desired {
         admission_policy: wants_admission_policy(&own_webhooks),
@@ -100,6 +95,13 @@ pub fn desired(
         assignment: Some(assignment),
         ..Desired::default()
     }
+}
+
+pub fn own_webhooks(cluster: &WorkloadCluster, config: Option<&WebhookConfig>, token: &str) -> OwnWebhooks {
+    if !cluster.takes_pushes() {
+        return OwnWebhooks::Observed;
+    }
+    config.map(|config| config.for_cluster(cluster, token)).unwrap_or_default()
 }
 
 /// The policy comes with the hub's own webhook configurations, unless those refuse every write while the hub is down.

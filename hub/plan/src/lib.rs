@@ -45,6 +45,7 @@ use std::{
 };
 
 use jiff::Timestamp;
+use litemap::LiteMap;
 use model::{
     api::{Certificate, CustomHost, DNSRecord, DNSRecordStatus, WorkloadCluster},
     host_naming::Host,
@@ -128,7 +129,7 @@ pub struct Plan {
     /// The DNS answer. Its `standings` cover every cluster in which the owner uses the host, even non-candidates.
     pub answer: Answer,
     /// What each (cluster, namespace) that asks for the host gets.
-    pub requests: BTreeMap<(String, String), Request>,
+    pub requests: LiteMap<(String, String), Request>,
     /// The clusters that keep the key that they have, and are given no other, while their removal waits.
     pub frozen: BTreeSet<String>,
     /// Each cluster and namespace with which the owner shares the host.

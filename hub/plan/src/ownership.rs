@@ -44,7 +44,7 @@ impl Request {
 pub(crate) type Owned<'a> = BTreeMap<&'a str, Vec<&'a Route>>;
 
 pub(crate) fn note_requests<'a>(facts: &Facts<'a>, plan: &mut Plan) -> Owned<'a> {
-    let mut owned = Owned::new();
+    let (mut owned, mut requests) = (Owned::new(), BTreeMap::new());
     // Routes that ask for the host come before mentions, because they say which namespaces the host is shared with.
     let asking = facts.routes.iter().filter(|(_, route)| !route.mention);
     for &(cluster, route) in asking.chain(facts.routes.iter().filter(|(_, route)| route.mention)) {
@@ -76,10 +76,11 @@ pub(crate) fn note_requests<'a>(facts: &Facts<'a>, plan: &mut Plan) -> Owned<'a>
         if request == Request::HostAndKey && facts.fleet.is_losing_key(cluster, route) {
             plan.frozen.insert(cluster.into());
         }
-        if plan.requests.get(&asker) < Some(&request) {
-            plan.requests.insert(asker, request);
+        if requests.get(&asker) < Some(&request) {
+            requests.insert(asker, request);
         }
     }
+    plan.requests = requests.into_iter().collect();
     owned
 }
 

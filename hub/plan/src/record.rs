@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use model::{
-    api::{CustomHost, DNSRecord, Endpoint, Finding, LastResort, ProviderProperty, RecordType},
+    api::{CustomHost, DNSRecord, Endpoint, Finding, LastResort, ProbeNote, ProviderProperty, RecordType},
     host_naming::Host,
 };
 
@@ -93,7 +93,7 @@ pub fn with_traffic(stored: &DNSRecord, host: &Host, plan: &Plan, ttl: u32, now:
     let mut record = stored.clone();
     record.spec.endpoints = endpoints(host, plan, ttl);
     let status = record.status.get_or_insert_default();
-    status.probes = plan.answer.probes.values().cloned().collect();
+    status.probes = plan.answer.probes.values().map(|note| ProbeNote::clone(note)).collect();
     status.withheld = withheld(plan);
     status.nearest = plan.answer.nearest_notes();
     let last_resorts = plan.last_resorts.clone().into_iter();

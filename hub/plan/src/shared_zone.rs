@@ -80,7 +80,7 @@ pub(crate) fn withhold(facts: &Facts<'_>, plan: &mut Plan) {
             |(it, route): &(&str, &Route)| it == cluster && route.namespace == *namespace && !route.mention;
         request.is_owners() || facts.routes.iter().any(asks)
     });
-    for request in plan.requests.values_mut().filter(|request| request.is_owners()) {
+    for (_, request) in plan.requests.iter_mut().filter(|(_, request)| request.is_owners()) {
         *request = Request::NotGiven(lasts.then(|| cause.clone()));
     }
 }

@@ -16,7 +16,8 @@ use plan::{
     answer::{Candidates, Lookup},
     recovery::Progress,
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{
     dns::{apex::ZoneSettings, apexes::OtherZone},
@@ -99,9 +100,9 @@ pub(super) struct Head {
     pub(super) clients: BTreeMap<String, Arc<Clients>>,
 }
 
-pub(super) type Part = BTreeMap<Host, Arc<Entry>>;
+pub(super) type Part = BTreeMap<Host, Arc<PackedEntry>>;
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Entry {
     pub(super) candidates: Arc<Candidates>,
@@ -119,6 +120,52 @@ impl Entry {
     /// The digests of what all replicas agree on, and of what each finds out for itself.
     pub(super) fn digests(&self) -> [String; 2] {
         [digest_of(&(&self.candidates, &self.challenges)), digest_of(&(&self.lookups, &self.reacted))]
+    }
+}
+
+/// An [`Entry`] as JSON, which takes a quarter of the memory. Beside it are the fields that are read often.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "Box<RawValue>")]
+pub(super) struct PackedEntry {
+    json: Box<RawValue>,
+    pub(super) challenges: BTreeSet<String>,
+    /// Sorted.
+    pub(super) reacted: Box<[SocketAddr]>,
+}
+
+impl PackedEntry {
+    pub(super) fn of(entry: Entry) -> Option<Self> {
+        Some(Self::new(to_raw_value(&entry).ok()?, entry))
+    }
+
+    fn new(json: Box<RawValue>, entry: Entry) -> Self {
+        Self { json, challenges: entry.challenges, reacted: entry.reacted.into_iter().collect() }
+    }
+
+    /// Never `None`, since the JSON was checked or written here.
+    pub(super) fn unpack(&self) -> Option<Entry> {
+        serde_json::from_str(self.json.get()).ok()
+    }
+}
+
+impl TryFrom<Box<RawValue>> for PackedEntry {
+    type Error = serde_json::Error;
+
+    fn try_from(json: Box<RawValue>) -> Result<Self, Self::Error> {
+        let entry = serde_json::from_str(json.get())?;
+        Ok(Self::new(json, entry))
+    }
+}
+
+impl Serialize for PackedEntry {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.json.serialize(serializer)
+    }
+}
+
+impl PartialEq for PackedEntry {
+    fn eq(&self, other: &Self) -> bool {
+        self.json.get() == other.json.get()
     }
 }
 

@@ -94,7 +94,8 @@ impl Subscriptions {
     }
 
     /// Replaces the cluster's desired state, except for the per-host entries, which `send_desired_host` maintains.
-    pub(super) fn send_desired(&self, cluster: &str, mut wanted: Desired) {
+    /// One that `is_partial` wakes its readers even if it is the same, since the rest may have changed.
+    pub(super) fn send_desired(&self, cluster: &str, mut wanted: Desired, is_partial: bool) {
         self.mailbox(cluster).desired.send_if_modified(|desired| {
             let by_host = (
                 take(&mut desired.grants),
@@ -102,7 +103,7 @@ impl Subscriptions {
                 take(&mut desired.terms),
                 take(&mut desired.copies),
             );
-            let differs = *desired != wanted;
+            let differs = is_partial || *desired != wanted;
             (wanted.grants, wanted.notices, wanted.terms, wanted.copies) = by_host;
             *desired = wanted;
             differs

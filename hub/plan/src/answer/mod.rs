@@ -19,27 +19,38 @@ use std::{
     sync::Arc,
 };
 
+use litemap::LiteMap;
 use model::{
     api::{Clients, ProbeNote},
     host_naming::Host,
     route::{HealthCheck, KeyState},
     steering::Steering,
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use self::health::{Memory, Probed, Target};
 pub use self::{addresses::Lookup, steps::of, weights::Client};
 use crate::candidates::flaw::Flaw;
+
+/// A sorted list, keyed by the cluster's name. Most hosts are in a few clusters, and a `BTreeMap` would take the room of
+/// eleven. Fill it in the order of the names.
+pub type ByCluster<V> = LiteMap<String, V>;
+
+/// By itself, an empty one would be written as a list.
+fn as_object<S: Serializer>(map: &ByCluster<impl Serialize>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(map)
+}
 
 /// Everything that is needed to compute a host's answer, apart from probe and look-up results.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Candidates {
     pub host: Host,
-    /// Keyed by the cluster's name.
-    pub clusters: BTreeMap<String, Candidate>,
+    #[serde(serialize_with = "as_object")]
+    pub clusters: ByCluster<Candidate>,
     /// Each cluster's addresses in the hub's last answer. They are used until the first look-ups and probes finish.
-    pub last_published: BTreeMap<String, BTreeSet<IpAddr>>,
+    #[serde(serialize_with = "as_object")]
+    pub last_published: ByCluster<BTreeSet<IpAddr>>,
     /// Each address and port that the hub's last answer withdrew, with the cause. It stays withdrawn until
     /// this process's own probes have a verdict.
     pub last_withdrawn: BTreeMap<String, String>,
@@ -80,7 +91,7 @@ pub trait Observations {
 #[derive(Debug, Default, PartialEq)]
 pub struct Answer {
     /// Whether each cluster is published and, if not, why.
-    pub standings: BTreeMap<String, Standing>,
+    pub standings: ByCluster<Standing>,
     /// The candidates whose addresses are not known to work, each with the standing that its probes alone give it.
     /// Some may be drained, or published for lack of better ones.
     pub unproven: BTreeMap<String, Standing>,
@@ -95,7 +106,7 @@ pub struct Answer {
     pub names: BTreeSet<String>,
     /// What has to be probed.
     pub targets: Vec<Target>,
-    pub probes: BTreeMap<SocketAddr, ProbeNote>,
+    pub probes: BTreeMap<SocketAddr, Box<ProbeNote>>,
     /// Addresses that are left out because they have never answered a probe, while another of their IP family passes.
     pub never_answered: BTreeSet<SocketAddr>,
     /// Every published address is probed, and none of them has ever answered.
@@ -165,5 +176,21 @@ impl Answer {
                         | Standing::OwnNoWeight
                 )
             )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn clusters_are_stored_as_objects_even_if_there_are_none() {
+        for published in [json!({}), json!({"east": ["127.0.0.1"], "west": []})] {
+            let stored =
+                json!({"host": "a.test", "clusters": {}, "lastPublished": published, "lastWithdrawn": {}});
+            assert_eq!(json!(serde_json::from_value::<Candidates>(stored.clone()).unwrap()), stored);
+        }
     }
 }

@@ -46,7 +46,8 @@ impl Rank {
 /// Returns the clusters that were chosen for both.
 pub(super) fn keep_best(candidates: &Candidates, answer: &mut Answer) -> BTreeSet<String> {
     let passing = answer.published().filter_map(|(cluster, addresses, _)| {
-        let (cluster, candidate) = candidates.clusters.get_key_value(cluster)?;
+        let (cluster, candidate) =
+            candidates.clusters.get_indexed(candidates.clusters.find_index(cluster).ok()?)?;
         Some((cluster, candidate, addresses.clone()))
     });
     let mut passing: Vec<(&String, &Candidate, BTreeSet<IpAddr>)> = passing.collect();

@@ -21,7 +21,7 @@ use model::{
 
 use crate::{
     Facts, Plan, after,
-    answer::{Candidate, Candidates, Standing},
+    answer::{ByCluster, Candidate, Candidates, Standing},
     custom,
     ownership::{Owned, place},
     protection::Service,
@@ -113,14 +113,14 @@ impl Selection<'_> {
 
 /// An empty set of candidates, with the published and withdrawn addresses that the DNSRecord stored.
 fn recall(facts: &Facts<'_>) -> Candidates {
-    let mut last_published: BTreeMap<String, BTreeSet<IpAddr>> = BTreeMap::new();
+    let mut last_published: ByCluster<BTreeSet<IpAddr>> = ByCluster::new();
     for endpoint in facts.record.iter().flat_map(|record| &record.spec.endpoints) {
         let addresses = endpoint.targets.iter().filter_map(|target| target.parse::<IpAddr>().ok());
         last_published.entry(endpoint.set_identifier.clone()).or_default().extend(addresses);
     }
     let notes = facts.status().into_iter().flat_map(|status| &status.probes);
     let last_withdrawn = crate::answer::health::balancer::withdrawals(notes);
-    Candidates { host: facts.host.clone(), clusters: BTreeMap::new(), last_published, last_withdrawn }
+    Candidates { host: facts.host.clone(), clusters: ByCluster::new(), last_published, last_withdrawn }
 }
 
 /// The routes that have the host's rule and key. If there are none, the error says why the cluster is left out.

@@ -16,7 +16,7 @@ fn candidates(clusters: &[(&str, &str, u32)]) -> Candidates {
     Candidates {
         host: named("shop"),
         clusters,
-        last_published: BTreeMap::new(),
+        last_published: Default::default(),
         last_withdrawn: BTreeMap::new(),
     }
 }

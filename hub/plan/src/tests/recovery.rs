@@ -18,7 +18,7 @@ fn candidates(label: &str, clusters: &[&str]) -> Candidates {
         (name.into(), Candidate { targets, weight: 100, ..Candidate::default() })
     };
     let clusters = clusters.iter().map(entry).collect();
-    Candidates { host: named(label), clusters, last_published: [].into(), last_withdrawn: [].into() }
+    Candidates { host: named(label), clusters, last_published: Default::default(), last_withdrawn: [].into() }
 }
 
 fn progress(clusters: &[(&str, Progress)]) -> BTreeMap<String, Progress> {

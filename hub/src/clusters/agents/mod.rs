@@ -21,6 +21,7 @@ use fleetgate_shared::{
     api::{Finding, WorkloadClusterStatus},
     digest,
     host_naming::Zone,
+    protocol::Desired,
     scheduling::{Debouncer, WorkQueue},
 };
 use futures::FutureExt;
@@ -174,7 +175,8 @@ async fn desired(
     request: Request,
 ) -> Result<Response, Rejection> {
     let (headers, _) = open(request);
-    let mailbox = agents.index.subscriptions.mailbox(&agents.admit(&headers, &seat).await?);
+    let cluster = agents.admit(&headers, &seat).await?;
+    let mailbox = agents.index.subscriptions.mailbox(&cluster);
     let (mut desired, mut stored) = (mailbox.desired.subscribe(), mailbox.stored.subscribe());
     let known = headers.get(IF_NONE_MATCH).and_then(|version| version.to_str().ok());
     let started = Instant::now();
@@ -194,6 +196,7 @@ async fn desired(
             () = shut_down() => break,
         };
         let current = changed.then(|| desired.borrow_and_update().clone());
+        let current = current.map(|it| Desired { own_webhooks: agents.index.own_webhooks(&cluster), ..it });
         // Check the token again after every read, so that one revoked during the long poll gets nothing more.
         agents.admit(&headers, &seat).await?;
         if let Some(desired) = current {

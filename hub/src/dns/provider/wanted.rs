@@ -218,7 +218,11 @@ mod tests {
     #[test]
     fn a_hosts_own_ttl_is_that_of_its_addresses_alone() {
         let east = Standing::Published { addresses: [IpAddr::from([127, 0, 0, 1])].into(), weight: 1 };
-        let answer = Answer { standings: [("east".into(), east)].into(), ttl: Some(42), ..Answer::default() };
+        let answer = Answer {
+            standings: [("east".into(), east)].into_iter().collect(),
+            ttl: Some(42),
+            ..Answer::default()
+        };
         let plan = Plan { answer, ..Plan::default() };
         for weights in [Weights::None, Weights::Aws] {
             for (key, set) in wanted(&plan, &HubId("us".into()), 10, weights) {
@@ -256,7 +260,9 @@ mod tests {
         let [east, west, six]: [IpAddr; 3] = ["127.0.0.1", "127.0.0.2", "::1"].map(|it| it.parse().unwrap());
         let probe = |address, port| Target::new((address, port).into(), None);
         let answer = Answer {
-            standings: [("east".into(), Standing::Published { addresses: [east].into(), weight: 0 })].into(),
+            standings: [("east".into(), Standing::Published { addresses: [east].into(), weight: 0 })]
+                .into_iter()
+                .collect(),
             reserves: vec![("west".into(), west), ("west".into(), six)],
             targets: vec![probe(west, 443), probe(west, 80), probe(six, 443)],
             ..Answer::default()

@@ -73,7 +73,8 @@ impl Plans {
 
     fn publish(&self, label: &str, last_byte: u8, weight: u32) {
         let standing = Standing::Published { addresses: [[127, 0, 0, last_byte].into()].into(), weight };
-        let answer = Answer { standings: [("east".into(), standing)].into(), ..Answer::default() };
+        let answer =
+            Answer { standings: [("east".into(), standing)].into_iter().collect(), ..Answer::default() };
         self.set(label, answer);
     }
 

@@ -25,7 +25,8 @@ const ZONES: [(&str, u32); 2] = [("brand.test", 60), ("in.eu.brand.test", 30)];
 
 fn plan(ttl: Option<u32>) -> Option<Plan> {
     let standing = Standing::Published { addresses: [[127, 0, 0, 1].into()].into(), weight: 1 };
-    let answer = Answer { standings: [("east".into(), standing)].into(), ttl, ..Answer::default() };
+    let answer =
+        Answer { standings: [("east".into(), standing)].into_iter().collect(), ttl, ..Answer::default() };
     Some(Plan { answer, challenges: ["proof".into()].into(), ..Plan::default() })
 }
 

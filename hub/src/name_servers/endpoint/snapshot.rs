@@ -11,7 +11,9 @@ use plan::{HUB, Plan, answer::Observations, delivery::WebhookConfig, recovery::P
 
 use crate::{
     dns::{apex::ZoneSettings, apexes::OtherZone},
-    name_servers::protocol::{Call, Digested, Entry, Head, Offer, PARTS, Part, Update, digest_of, part_of},
+    name_servers::protocol::{
+        Call, Digested, Entry, Head, Offer, PARTS, PackedEntry, Part, Update, digest_of, part_of,
+    },
     store::{identity::Identity, index::Index, webhook_config},
 };
 
@@ -29,7 +31,7 @@ struct Hashed {
 }
 
 /// An entry with its [`Entry::digests`].
-type HashedEntry = (Arc<Entry>, [String; 2]);
+type HashedEntry = (Arc<PackedEntry>, [String; 2]);
 
 pub(super) struct Snapshot {
     offer: Offer,
@@ -113,7 +115,10 @@ fn entry(plan: &Plan, observed: &dyn Observations) -> Option<HashedEntry> {
     let addresses = plan.answer.targets.iter().map(|target| target.address);
     let mut candidates = Arc::clone(plan.candidates.as_ref()?);
     if candidates.clusters.values().any(|candidate| candidate.clients.is_some()) {
-        Arc::make_mut(&mut candidates).clusters.values_mut().for_each(|candidate| candidate.clients = None);
+        Arc::make_mut(&mut candidates)
+            .clusters
+            .iter_mut()
+            .for_each(|(_, candidate)| candidate.clients = None);
     }
     let entry = Entry {
         candidates,
@@ -122,7 +127,7 @@ fn entry(plan: &Plan, observed: &dyn Observations) -> Option<HashedEntry> {
         reacted: addresses.filter(|address| observed.memory(&address.to_string()).reacted).collect(),
     };
     let digests = entry.digests();
-    Some((Arc::new(entry), digests))
+    Some((Arc::new(PackedEntry::of(entry)?), digests))
 }
 
 fn cas(index: &Index) -> Option<Delivered> {

@@ -1,6 +1,9 @@
 //! Computes a name server's answers from its copy of the zone, its probes and its look-ups.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::Context;
 use fleetgate_shared::host_naming::Host;
@@ -14,7 +17,7 @@ use tokio::time::{Instant, sleep};
 use super::{Node, copy::ZoneCopy, state_dir::Stored};
 use crate::{
     dns::{apexes::Apexes, hosts::HostRecords},
-    name_servers::protocol::{Entry, Update},
+    name_servers::protocol::{PackedEntry, Update},
     store::followed::Followed,
 };
 
@@ -37,7 +40,7 @@ pub(super) struct State {
 pub(super) struct Records {
     answer: Answer,
     /// `None` for a host that is only inherited.
-    entry: Option<Arc<Entry>>,
+    entry: Option<Arc<PackedEntry>>,
 }
 
 impl HostRecords for Records {
@@ -55,13 +58,13 @@ impl HostRecords for Records {
 struct View<'a> {
     state: &'a State,
     candidates: &'a Candidates,
-    entry: Option<&'a Entry>,
+    hubs_lookups: &'a BTreeMap<String, Lookup>,
 }
 
 impl Observations for View<'_> {
     fn lookup(&self, name: &str) -> &Lookup {
         let own = self.state.names.get(name).map_or(&Lookup::Untried, |(lookup, _)| lookup);
-        let hubs = self.entry.and_then(|entry| entry.lookups.get(name));
+        let hubs = self.hubs_lookups.get(name);
         [Some(own), hubs].into_iter().flatten().find(|it| matches!(it, Lookup::Answered(_))).unwrap_or(own)
     }
 
@@ -129,7 +132,7 @@ impl Node {
         let state = self.state.lock();
         let hosts = state.targets.get(target).into_iter().flat_map(|(_, hosts)| hosts);
         let mut entries = hosts.filter_map(|host| self.records.get(host)?.entry.clone());
-        entries.any(|entry| entry.reacted.contains(&target.address))
+        entries.any(|entry| entry.reacted.binary_search(&target.address).is_ok())
     }
 
     pub(super) fn review_inheritance(&self) {
@@ -199,9 +202,11 @@ impl State {
 
     fn records_of(&self, host: &Host) -> Option<Records> {
         let copy = self.copy.as_ref()?;
-        let (candidates, entry) = (copy.candidates(host)?, copy.entry(host).cloned());
-        let answer =
-            answer::of(&candidates, &View { state: self, candidates: &candidates, entry: entry.as_deref() });
-        Some(Records { answer, entry })
+        let (candidates, lookups) = copy.read(host)?;
+        let mut answer =
+            answer::of(&candidates, &View { state: self, candidates: &candidates, hubs_lookups: &lookups });
+        // Only the hub stores these.
+        answer.probes.clear();
+        Some(Records { answer, entry: copy.entry(host).cloned() })
     }
 }

@@ -6,12 +6,17 @@ use std::{
 };
 
 use fleetgate_shared::{api::NameServer, host_naming::Host};
-use plan::{answer::Candidates, recovery::Inheritance};
+use plan::{
+    answer::{Candidates, Lookup},
+    recovery::Inheritance,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     dns::apexes::{Apexes, OtherZone},
-    name_servers::protocol::{Call, Digested, Entry, Head, MAX_CHALLENGES, Origin, Part, Update, part_of},
+    name_servers::protocol::{
+        Call, Digested, Head, MAX_CHALLENGES, Origin, PackedEntry, Part, Update, part_of,
+    },
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -39,7 +44,7 @@ impl ZoneCopy {
         let restored = former.filter(|former| former.origin.precedes(&offer));
         let inheritance = match restored {
             Some(former) => {
-                let known = former.hosts().into_iter().filter_map(|host| former.candidates(&host));
+                let known = former.hosts().into_iter().filter_map(|host| Some(former.read(&host)?.0));
                 Inheritance::new(known, &head.content.clusters)
             }
             None => former.map(|former| former.inheritance.clone()).unwrap_or_default(),
@@ -59,12 +64,17 @@ impl ZoneCopy {
         };
         let moved = former.filter(|former| former.head.content.clients != copy.head.content.clients);
         let mut touched = restored.or(moved).map(Self::hosts).unwrap_or_default();
-        for (number, part) in parts {
-            let replaced = copy.parts.insert(number, Arc::clone(&part));
-            let old = |host: &Host| replaced.as_ref().and_then(|replaced| replaced.content.get(host));
-            let hosts =
-                part.content.keys().chain(replaced.iter().flat_map(|replaced| replaced.content.keys()));
-            touched.extend(hosts.filter(|host| old(host) != part.content.get(*host)).cloned());
+        for (number, mut part) in parts {
+            let mut replaced = copy.parts.get(&number).map(|it| it.content.clone()).unwrap_or_default();
+            for (host, entry) in &mut Arc::make_mut(&mut part).content {
+                match replaced.remove(host) {
+                    // The host's answer holds the former entry, so the new one would be a second copy.
+                    Some(former) if former == *entry => *entry = former,
+                    _ => drop(touched.insert(host.clone())),
+                }
+            }
+            touched.extend(replaced.into_keys());
+            copy.parts.insert(number, part);
         }
         Ok((copy, touched))
     }
@@ -85,18 +95,20 @@ impl ZoneCopy {
         hubs.chain(self.inheritance.hosts()).cloned().collect()
     }
 
-    pub(super) fn entry(&self, host: &Host) -> Option<&Arc<Entry>> {
+    pub(super) fn entry(&self, host: &Host) -> Option<&Arc<PackedEntry>> {
         self.parts.get(&part_of(host))?.content.get(host)
     }
 
-    /// `None` if the host does not exist.
-    pub(super) fn candidates(&self, host: &Host) -> Option<Candidates> {
-        let mut hubs = self.entry(host).map(|entry| Candidates::clone(&entry.candidates));
+    /// The host's candidates, and the hub's look-ups for them. `None` if the host does not exist.
+    pub(super) fn read(&self, host: &Host) -> Option<(Candidates, BTreeMap<String, Lookup>)> {
+        let entry = self.entry(host).and_then(|entry| entry.unpack());
+        let (mut hubs, lookups) = entry.map(|it| (Arc::unwrap_or_clone(it.candidates), it.lookups)).unzip();
         for (cluster, candidate) in hubs.iter_mut().flat_map(|hubs| &mut hubs.clusters) {
             candidate.clients = self.head.content.clients.get(cluster).cloned();
         }
         // Use the entry's key, not the host inside it. If the two differed, a restore would inherit a new host.
-        Some(Candidates { host: host.clone(), ..self.inheritance.apply(host, hubs.as_ref())? })
+        let candidates = Candidates { host: host.clone(), ..self.inheritance.apply(host, hubs.as_ref())? };
+        Some((candidates, lookups.unwrap_or_default()))
     }
 
     /// The part of a call that describes this copy.
@@ -148,5 +160,24 @@ mod tests {
         let restore = update(json!({"number": 1, "proof": ""}), json!({}));
         let (restored, _) = ZoneCopy::updated(Some(&first), restore).unwrap();
         assert_eq!(restored.hosts(), [host].into());
+    }
+
+    #[test]
+    fn a_new_part_touches_only_its_changed_hosts_and_shares_the_other_entries() {
+        let host = |name: &str| serde_json::from_value::<Host>(json!(name)).unwrap();
+        let part = |hosts: &[(&str, &str)]| {
+            let candidates = json!({"host": "", "clusters": {}, "lastPublished": {}, "lastWithdrawn": {}});
+            let entry = |challenge| json!({"candidates": candidates, "challenges": [challenge]});
+            let content = BTreeMap::from_iter(hosts.iter().map(|(name, challenge)| (name, entry(challenge))));
+            update(Value::Null, json!({"0": {"digest": "", "content": content}}))
+        };
+        let (first, _) =
+            ZoneCopy::updated(None, part(&[("same", "1"), ("edited", "1"), ("gone", "1")])).unwrap();
+        let next = part(&[("same", "1"), ("edited", "2"), ("new", "1")]);
+
+        let (second, touched) = ZoneCopy::updated(Some(&first), next).unwrap();
+
+        assert_eq!(touched, ["edited", "gone", "new"].map(host).into());
+        assert!(Arc::ptr_eq(&first.parts[&0].content["same"], &second.parts[&0].content["same"]));
     }
 }

@@ -51,7 +51,8 @@ macro_rules! kept_whole {
 
         fn keep(mut self) -> Self {
             self.meta_mut().managed_fields = None;
-            self
+            // A parsed list has room for at least four entries, and a clone has none to spare.
+            self.clone()
         }
     };
 }

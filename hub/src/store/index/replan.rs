@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use fleetgate_shared::{
-    api::FleetWebhook, host_naming::Host, kubernetes::watch::publish, protocol::Assignment,
+    api::FleetWebhook,
+    host_naming::Host,
+    kubernetes::watch::publish,
+    protocol::{Assignment, OwnWebhooks},
     scheduling::Outcome,
 };
 use jiff::Timestamp;
@@ -93,8 +96,22 @@ impl Index {
         let held = cluster.status.as_ref().and_then(|status| status.epoch.as_ref());
         desired.forged_epoch = held.filter(|held| !identity.has_signed(held)).cloned();
         desired.epoch.clone_from(&identity.epoch);
+        // Thousands of agents' copies would be a large part of the hub's memory, so each is made for its download.
+        let is_agents = cluster.spec.agent.is_some();
+        if is_agents {
+            desired.own_webhooks = OwnWebhooks::Unknown;
+        }
         state.assignments.insert(name.into(), assignment);
-        self.subscriptions.send_desired(name, desired);
+        self.subscriptions.send_desired(name, desired, is_agents);
+    }
+
+    /// What an agent's desired state leaves out.
+    pub(crate) fn own_webhooks(&self, name: &str) -> OwnWebhooks {
+        let state = self.state.read();
+        let known = state.clusters.get(name).zip(state.identity.as_ref());
+        known.map_or(OwnWebhooks::Unknown, |(cluster, identity)| {
+            delivery::own_webhooks(cluster, state.webhook_config.as_ref(), &identity.token(name))
+        })
     }
 
     pub(super) fn replan_host(&self, state: &mut State, host: &Host) {

@@ -109,7 +109,7 @@ pub(super) fn not_failing(
         }
         answer.targets.extend([tcp].into_iter().chain(http));
         if note.answered || note.failure.is_some() {
-            answer.probes.insert(address, note);
+            answer.probes.insert(address, Box::new(note));
         }
     }
     (remaining, never_answered)
@@ -161,7 +161,7 @@ pub(super) fn fail_open(answer: &mut Answer) {
     if answer.published().next().is_some() {
         return;
     }
-    for standing in answer.standings.values_mut() {
+    for (_, standing) in &mut answer.standings {
         if let Standing::Unhealthy { addresses, weight } = standing {
             *standing = Standing::Published { addresses: std::mem::take(addresses), weight: *weight };
             answer.failing_open = true;

@@ -168,7 +168,10 @@ impl Stage {
     fn plan(&self, label: &str, last_byte: u8, challenges: &[&str]) {
         let standing = Standing::Published { addresses: [[127, 0, 0, last_byte].into()].into(), weight: 1 };
         let plan = Plan {
-            answer: Answer { standings: [("east".into(), standing)].into(), ..Answer::default() },
+            answer: Answer {
+                standings: [("east".into(), standing)].into_iter().collect(),
+                ..Answer::default()
+            },
             challenges: texts(challenges),
             ..Plan::default()
         };

@@ -54,8 +54,10 @@ async fn a_restored_hub_neither_removes_a_newer_host_nor_brings_an_old_address_b
         ("east".into(), Standing::Unhealthy { addresses: [[127, 0, 0, 2].into()].into(), weight: 1 }),
         ("west".into(), Standing::Published { addresses: [[127, 0, 0, 3].into()].into(), weight: 1 }),
     ];
-    let plan =
-        Plan { answer: Answer { standings: standings.into(), ..Answer::default() }, ..Plan::default() };
+    let plan = Plan {
+        answer: Answer { standings: standings.into_iter().collect(), ..Answer::default() },
+        ..Plan::default()
+    };
     stage.world.lock().plans.insert(host("failing"), Arc::new(plan));
     stage.start_in(1);
     sleep(3 * REPAIR).await;
