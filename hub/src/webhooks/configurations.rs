@@ -1,8 +1,9 @@
 //! Keeps the webhook configurations and the profile in their ConfigMap.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use fleetgate_shared::scheduling::Backoff;
+use fleetgate_shared::scheduling::{Backoff, Debouncer};
+use futures::FutureExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use plan::delivery::WebhookConfig;
 use tokio::sync::watch;
@@ -15,6 +16,9 @@ use crate::store::{
     writer::Writer,
 };
 
+/// The signal of a changed ConfigMap also comes with each change of any cluster.
+const DEBOUNCE: Duration = Duration::from_millis(200);
+
 pub(crate) async fn keep(
     writer: Writer,
     index: Arc<Index>,
@@ -23,7 +27,7 @@ pub(crate) async fn keep(
 ) {
     let Writer { hub_cluster, hub, .. } = &writer;
     let (mut stored_changed, mut backoff) = (index.subscriptions.fleet(), Backoff::default());
-    let mut zones = index.watch_zones();
+    let (mut zones, mut debouncer) = (index.watch_zones(), Debouncer::default());
     loop {
         let wanted = match &*endpoint.borrow_and_update() {
             Endpoint::Unknown => None,
@@ -58,7 +62,7 @@ pub(crate) async fn keep(
         tokio::select! {
             Ok(()) = endpoint.changed() => {}
             Ok(()) = zones.changed() => {}
-            _ = stored_changed.changed() => {}
+            _ = debouncer.pass(DEBOUNCE).then(|()| stored_changed.changed()) => {}
         }
     }
 }

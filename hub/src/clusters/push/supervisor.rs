@@ -21,7 +21,11 @@ use plan::{
     HUB,
     removals::{Absence, Flags, Secrets},
 };
-use tokio::{sync::watch, task::JoinSet, time::timeout};
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, timeout},
+};
 use tracing::Instrument;
 
 use super::{Pusher, connection::PushedCluster};
@@ -34,6 +38,9 @@ use crate::{
 };
 
 const DEBOUNCE: Duration = Duration::from_millis(200);
+/// A pass reads every cluster, so in a fleet of thousands the pause after it is this many times its length.
+const PAUSE_PER_PASS: u32 = 40;
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const REVIEW_EVERY: Duration = Duration::from_secs(10);
 
 type Registered = Option<Arc<Registration>>;
@@ -69,7 +76,7 @@ pub(crate) async fn supervise(pusher: Arc<Pusher>) {
             // Clusters with agents have no Secret, so watch the fleet too. The periodic resync finds RouteSlices that
             // were written after their cluster was deleted.
             () = async {
-                debouncer.pass(DEBOUNCE).await;
+                debouncer.wait().await;
                 let _ = timeout(REVIEW_EVERY, fleet_changed.changed()).await;
             } => {}
             Some(batch) = watches.changes.next() => {
@@ -87,7 +94,9 @@ pub(crate) async fn supervise(pusher: Arc<Pusher>) {
         if !flags.finds_the_same_secrets(&watches.flags) {
             watches = Watches::start(&supervisor.pusher, flags);
         }
+        let started = Instant::now();
         supervisor.assign(&watches);
+        debouncer.pause((PAUSE_PER_PASS * started.elapsed()).clamp(DEBOUNCE, LONGEST_PAUSE));
     }
 }
 
@@ -193,9 +202,7 @@ impl Supervisor {
     ) -> BTreeMap<String, Arc<Registration>> {
         let running = |registration: &Registration| {
             let cluster = self.pusher.index.cluster(&registration.cluster);
-            cluster
-                .and_then(|cluster| cluster.status.clone()?.secret)
-                .map(|path| path == registration.secret_path())
+            Some(*cluster?.status.as_ref()?.secret.as_ref()? == registration.secret_path())
         };
         let mut all: Vec<&Arc<Registration>> = tables.iter().flat_map(Table::values).collect();
         // The Secret that serves a cluster may be in a list that has not arrived yet, so let no other Secret replace

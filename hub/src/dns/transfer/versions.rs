@@ -19,6 +19,8 @@ const RENEWAL: Duration = Duration::from_secs(300);
 /// The time from a change to the first renewal. Two replicas can give one serial to different contents, when one is a
 /// moment behind, and a secondary may have fetched the older.
 const SETTLED: Duration = Duration::from_secs(10);
+/// A version reads every host. Where no secondary waits for it, the pause after one is this many times its length.
+const PAUSE_PER_VERSION: u32 = 100;
 const AWAIT_HOSTS: Duration = Duration::from_millis(20);
 
 /// Empty until all zones are known.
@@ -89,7 +91,12 @@ impl Versions {
             hosts.mark_unchanged();
             apexes.mark_unchanged();
             // Poll while the hosts are not synced, because nothing signals when they are again.
-            if !self.hosts.is_synced() || self.update(renews) {
+            let started = Instant::now();
+            let goes_on = !self.hosts.is_synced() || self.update(renews);
+            if !renews {
+                sleep(PAUSE_PER_VERSION * started.elapsed()).await;
+            }
+            if goes_on {
                 continue;
             }
             let renewal = self.current.borrow().values().map(|version| version.renewal).min();

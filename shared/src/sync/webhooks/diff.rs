@@ -91,7 +91,7 @@ impl Diff<'_> {
                     "the {kind:?}WebhookConfiguration {name} is not this hub's. Delete it, or use another name"
                 ));
             }
-            Some(found) if found.configuration.fulfils(wanted) => return Progress::InPlace,
+            Some(found) if found.fulfils(wanted) => return Progress::InPlace,
             found => {
                 let seen = found.map(|found| client::identity(&found.configuration.metadata));
                 findings.actions.push(Action::ApplyWebhook { wanted: Arc::clone(wanted), seen });

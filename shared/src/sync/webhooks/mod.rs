@@ -4,10 +4,13 @@ mod diff;
 pub(super) mod probe;
 pub(super) mod receipt;
 
+use std::sync::Arc;
+
 use kube::{
     Api, Client,
     api::{DynamicObject, ObjectMeta, Patch, PatchParams},
 };
+use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::{ActionError, Assignment};
@@ -22,6 +25,8 @@ use crate::{
 pub(super) struct Found {
     pub(super) configuration: Configuration,
     pub(super) ours: bool,
+    /// What it was last found to fulfil. Every diff asks again, and the comparison is slow.
+    fulfilled: Mutex<Option<Arc<Configuration>>>,
 }
 
 impl Found {
@@ -41,7 +46,14 @@ impl Found {
                     || configuration.webhooks.iter().any(|entry| entry.name.ends_with(".fleetgate.dev"))
             }
         };
-        Some(Box::new(Self { configuration, ours }))
+        Some(Box::new(Self { configuration, ours, fulfilled: Mutex::default() }))
+    }
+
+    fn fulfils(&self, wanted: &Arc<Configuration>) -> bool {
+        let mut fulfilled = self.fulfilled.lock();
+        let fulfils = fulfilled.as_ref() == Some(wanted) || self.configuration.fulfils(wanted);
+        *fulfilled = fulfils.then(|| Arc::clone(wanted));
+        fulfils
     }
 }
 
