@@ -21,7 +21,7 @@ use rcgen::{
 };
 use serde_json::Value;
 
-use super::stage::{Front, calls_the_webhook, client_config, fleetgate, secret, under_traffic};
+use super::stage::{Front, calls_the_webhook, client_config, secret, under_traffic};
 use crate::fixture::*;
 
 const DAY: u64 = 24 * 3600;
@@ -93,7 +93,7 @@ async fn keeps_signing(timer: Timer, site: &Site, ca: &str) {
 
 /// `status` and `doctor` both tell the operator to run this.
 async fn asks_for(site: &Site, hub: &Replica, command: &str) {
-    let status = fleetgate(site, &["status"]).await.unwrap();
+    let status = site.command(&["status"]).await.unwrap();
     assert!(status.contains(command), "{status}");
     let mut doctor = tokio::process::Command::new(binary());
     doctor.env_clear().env("KUBECONFIG", site.control.kubeconfig_file());
@@ -113,13 +113,13 @@ async fn a_client_with_the_bundle_makes_requests_all_through_a_rotation_and_none
     let (host, old) = (host_of(&east.create(&ingress("echo")).await), site.ca().await);
     let fetch = async |ca: &str| https::fetch(&host, "/", east.address(), ca).await;
     eventually("the host is served", async || fetch(&old).await).await;
-    assert_eq!(fleetgate(&site, &["ca", "bundle"]).await.unwrap(), old);
-    assert!(fleetgate(&site, &["ca", "switch"]).await.unwrap_err().to_string().contains("ca rotate"));
+    assert_eq!(site.command(&["ca", "bundle"]).await.unwrap(), old);
+    assert!(site.command(&["ca", "switch"]).await.unwrap_err().to_string().contains("ca rotate"));
 
-    let said = fleetgate(&site, &["ca", "rotate", "--deadline=1s"]).await.unwrap();
+    let said = site.command(&["ca", "rotate", "--deadline=1s"]).await.unwrap();
 
     assert!(said.contains("ca bundle") && said.contains("ca switch"), "{said}");
-    let (both, done) = (fleetgate(&site, &["ca", "bundle"]).await.unwrap(), Cell::new(false));
+    let (both, done) = (site.command(&["ca", "bundle"]).await.unwrap(), Cell::new(false));
     let client = async {
         while !done.get() {
             fetch(&both).await.unwrap();
@@ -133,14 +133,14 @@ async fn a_client_with_the_bundle_makes_requests_all_through_a_rotation_and_none
         asks_for(&site, &hub, "ca switch").await;
         keeps_signing(Timer::CaSwitch, &site, &old).await;
         fetch(&old).await.expect("a client that has not got the bundle yet");
-        fleetgate(&site, &["ca", "switch"]).await.unwrap();
+        site.command(&["ca", "switch"]).await.unwrap();
         reaches_stage(&hub, "retiring").await;
         reaches_stage(&hub, "steady").await;
         done.set(true);
     };
     tokio::join!(client, operator);
 
-    let new = fleetgate(&site, &["ca", "bundle"]).await.unwrap();
+    let new = site.command(&["ca", "bundle"]).await.unwrap();
     assert_eq!(both, format!("{old}{new}"));
     fetch(&new).await.unwrap();
     fails_saying(fetch(&old).await, "UnknownIssuer");
@@ -161,17 +161,17 @@ async fn a_rotation_reaches_every_cluster_before_anything_is_signed_and_fails_no
 
     let rotation = async {
         cable.cut();
-        fleetgate(&site, &["ca", "rotate"]).await.unwrap();
+        site.command(&["ca", "rotate"]).await.unwrap();
         let new = ca_entry(&site, "next.crt").await.unwrap();
         eventually_trusts(east, &[&old, &new]).await;
-        let refusal = fleetgate(&site, &["ca", "rotate"]).await.unwrap_err().to_string();
+        let refusal = site.command(&["ca", "rotate"]).await.unwrap_err().to_string();
         assert!(refusal.contains("ca switch"), "{refusal}");
-        fleetgate(&site, &["ca", "switch"]).await.unwrap();
+        site.command(&["ca", "switch"]).await.unwrap();
         let warning = site.warning_on("fleetgate-ca").await;
-        let status = fleetgate(&site, &["status"]).await.unwrap();
+        let status = site.command(&["status"]).await.unwrap();
         assert!(status.contains("waits for west until"), "{status}");
         assert!(warning.contains("west") && !warning.contains("east,"), "{warning}");
-        let refusal = fleetgate(&site, &["ca", "rotate"]).await.unwrap_err().to_string();
+        let refusal = site.command(&["ca", "rotate"]).await.unwrap_err().to_string();
         assert!(refusal.contains("under way"), "{refusal}");
         steadily(Timer::CaSwitch, "the old CA signs", async || {
             presented(&replicas[0], webhook_host, &old).await.map(drop)
@@ -205,7 +205,7 @@ async fn an_unreachable_cluster_delays_a_rotation_only_until_the_deadline_and_ca
     site.register_as("west", &site.access(&site.west).via(&cable)).await;
     cable.cut();
 
-    fleetgate(&site, &["ca", "rotate", "--now", "--deadline=3s"]).await.unwrap();
+    site.command(&["ca", "rotate", "--now", "--deadline=3s"]).await.unwrap();
 
     let (new, address) = (ca_entry(&site, "next.crt").await.unwrap(), hub.webhook_addr().ip().to_string());
     eventually("the new CA signs", async || presented(&hub, &address, &new).await).await;
@@ -228,7 +228,7 @@ async fn an_old_ca_of_the_hubs_gets_a_next_one_by_itself_which_waits() {
 
     let next = eventually("there is a next CA", async || ca_entry(&site, "next.crt").await).await;
     keeps_signing(Timer::CaSwitch, &site, &old).await;
-    assert_eq!(fleetgate(&site, &["ca", "bundle"]).await.unwrap(), old + &next);
+    assert_eq!(site.command(&["ca", "bundle"]).await.unwrap(), old + &next);
     asks_for(&site, &hub, "ca switch").await;
 }
 
@@ -254,7 +254,7 @@ async fn the_operators_ca_is_followed_only_by_the_next_one_that_they_bring() {
     assert!(site.warning_on("fleetgate-ca").await.contains("--from"));
     reaches_stage(&hub, "next_needed").await;
     asks_for(&site, &hub, "ca rotate --from").await;
-    assert!(fleetgate(&site, &["ca", "rotate", "--now"]).await.unwrap_err().to_string().contains("--from"));
+    assert!(site.command(&["ca", "rotate", "--now"]).await.unwrap_err().to_string().contains("--from"));
 
     let key = || KeyPair::generate().unwrap();
     let root = CertifiedIssuer::self_signed(ca_params("Example Root", 1, 900), key()).unwrap();
@@ -265,13 +265,13 @@ async fn the_operators_ca_is_followed_only_by_the_next_one_that_they_bring() {
         for (file, text) in [("tls.crt", next.pem() + &root.pem()), ("tls.key", key.serialize_pem())] {
             fs::write(directory.join(file), format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
         }
-        fleetgate(&site, &["ca", "rotate", "--from", directory.to_str().unwrap()]).await
+        site.command(&["ca", "rotate", "--from", directory.to_str().unwrap()]).await
     };
     assert!(bring(&key()).await.unwrap_err().to_string().contains("not the key"));
-    assert_eq!(fleetgate(&site, &["ca", "bundle"]).await.unwrap(), old);
+    assert_eq!(site.command(&["ca", "bundle"]).await.unwrap(), old);
     bring(next.key()).await.unwrap();
-    assert_eq!(fleetgate(&site, &["ca", "bundle"]).await.unwrap(), old + &next.pem() + &root.pem());
-    fleetgate(&site, &["ca", "switch"]).await.unwrap();
+    assert_eq!(site.command(&["ca", "bundle"]).await.unwrap(), old + &next.pem() + &root.pem());
+    site.command(&["ca", "switch"]).await.unwrap();
 
     let address = hub.webhook_addr().ip().to_string();
     eventually("the root alone will do", async || presented(&hub, &address, &root.pem()).await).await;

@@ -7,7 +7,7 @@ use fleetgate_local_setup::{
 };
 use serde_json::json;
 
-use super::stage::{Front, calls_the_webhook, client_config, fleetgate, review};
+use super::stage::{Front, calls_the_webhook, client_config, review};
 use crate::fixture::*;
 
 #[tokio::test]
@@ -123,7 +123,7 @@ async fn a_team_can_apply_the_rendered_configuration_in_place_of_a_push() {
     site.cluster_condition("east", "Connected", "True").await;
     site.cluster_condition("east", "WebhooksSynced", "False").await;
 
-    let rendered = fleetgate(&site, &["webhooks", "render", "east"]).await.unwrap();
+    let rendered = site.command(&["webhooks", "render", "east"]).await.unwrap();
     east.kubectl(&["create", "-f", "-"], &rendered).await.unwrap();
 
     calls_the_webhook(east).await;
@@ -131,6 +131,6 @@ async fn a_team_can_apply_the_rendered_configuration_in_place_of_a_push() {
     eventually_answers(&hub, &east.expose("live").await, &[east.address()]).await;
     let writes = east.writes_by(&site.namespace).unwrap();
     assert!(writes.iter().all(|call| call.resource != "mutatingwebhookconfigurations"), "{writes:?}");
-    let error = fleetgate(&site, &["webhooks", "render", "west"]).await.unwrap_err().to_string();
+    let error = site.command(&["webhooks", "render", "west"]).await.unwrap_err().to_string();
     assert!(error.contains("west"), "{error}");
 }

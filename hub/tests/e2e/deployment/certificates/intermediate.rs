@@ -54,7 +54,7 @@ async fn its_chain_is_sent_in_order_so_a_client_needs_only_the_root() {
         Ok(())
     })
     .await;
-    assert_eq!(fleetgate(&site, &["ca", "bundle"]).await.unwrap(), own + &middle + &root);
+    assert_eq!(site.command(&["ca", "bundle"]).await.unwrap(), own + &middle + &root);
 
     let [root, middle, own, key] = hierarchy("Next");
     let directory = site.control.fleet().path("next-ca");
@@ -64,7 +64,7 @@ async fn its_chain_is_sent_in_order_so_a_client_needs_only_the_root() {
         for (file, text) in [("tls.crt", &*listed), ("ca.crt", &root), ("tls.key", key)] {
             fs::write(directory.join(file), text).unwrap();
         }
-        fleetgate(&site, &["ca", "rotate", "--now", "--from", directory.to_str().unwrap()]).await
+        site.command(&["ca", "rotate", "--now", "--from", directory.to_str().unwrap()]).await
     };
     fails_saying(
         rotate(include_str!("../../../../src/store/x509/testdata/p521.pem")).await,
@@ -72,5 +72,5 @@ async fn its_chain_is_sent_in_order_so_a_client_needs_only_the_root() {
     );
     rotate(&key).await.unwrap();
     is_served_with(own + &middle, &root).await;
-    assert!(fleetgate(&site, &["ca", "bundle"]).await.unwrap().ends_with(&root));
+    assert!(site.command(&["ca", "bundle"]).await.unwrap().ends_with(&root));
 }

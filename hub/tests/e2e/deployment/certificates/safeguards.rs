@@ -79,25 +79,25 @@ async fn the_old_ca_stays_in_the_bundle_while_a_published_cluster_serves_its_cer
     let agent = site.start_agent(west).await;
     let (host, old) = (west.expose("echo").await, site.ca().await);
     eventually_answers(&hub, &host, &[west.address()]).await;
-    fleetgate(&site, &["ca", "rotate"]).await.unwrap();
+    site.command(&["ca", "rotate"]).await.unwrap();
     let new = ca_entry(&site, "next.crt").await.unwrap();
     eventually_trusts(west, &[&old, &new]).await;
     eventually("the hub knows that", async || {
-        let status = fleetgate(&site, &["status"]).await?;
+        let status = site.command(&["status"]).await?;
         ensure!(!status.contains("waits for west"), "{status}");
         Ok(())
     })
     .await;
     agent.process().stop().await.unwrap();
 
-    fleetgate(&site, &["ca", "switch"]).await.unwrap();
+    site.command(&["ca", "switch"]).await.unwrap();
 
     reaches_stage(&hub, "retiring").await;
     let (warning, ()) =
         tokio::join!(site.warning_on("fleetgate-ca"), keeps_signing(Timer::CaRetirement, &site, &new));
     assert!(warning.contains("old CA: west"), "{warning}");
-    assert_eq!(fleetgate(&site, &["ca", "bundle"]).await.unwrap(), old + &new);
-    let status = fleetgate(&site, &["status"]).await.unwrap();
+    assert_eq!(site.command(&["ca", "bundle"]).await.unwrap(), old + &new);
+    let status = site.command(&["status"]).await.unwrap();
     assert!(status.contains("may still be served by west"), "{status}");
     agent.start().await.unwrap();
     reaches_stage(&hub, "steady").await;
@@ -112,14 +112,14 @@ async fn a_cluster_that_is_away_keeps_the_old_ca_only_until_the_deadline_and_a_l
     site.register_as("west", &site.access(west).via(&cable)).await;
     eventually_answers(&hub, &west.expose("echo").await, &[west.address()]).await;
     cable.cut();
-    fleetgate(&site, &["ca", "rotate", "--deadline=1s"]).await.unwrap();
+    site.command(&["ca", "rotate", "--deadline=1s"]).await.unwrap();
     eventually("west is late", async || {
-        let status = fleetgate(&site, &["status"]).await?;
+        let status = site.command(&["status"]).await?;
         ensure!(status.contains("First connect west"), "{status}");
         Ok(())
     })
     .await;
-    let said = fleetgate(&site, &["ca", "switch"]).await.unwrap();
+    let said = site.command(&["ca", "switch"]).await.unwrap();
     assert!(said.contains("without west"), "{said}");
     reaches_stage(&hub, "retiring").await;
 
@@ -128,7 +128,7 @@ async fn a_cluster_that_is_away_keeps_the_old_ca_only_until_the_deadline_and_a_l
     site.objects(SECRETS).patch("fleetgate-ca", &past).await.unwrap();
     reaches_stage(&hub, "steady").await;
 
-    fleetgate(&site, &["ca", "rotate", "--now", "--deadline=1s"]).await.unwrap();
+    site.command(&["ca", "rotate", "--now", "--deadline=1s"]).await.unwrap();
     reaches_stage(&hub, "retiring").await;
     reaches_stage(&hub, "steady").await;
 }

@@ -47,11 +47,6 @@ pub(super) async fn helm(cluster: &Cluster, args: &[&str]) -> Result<String> {
     kind::Site::new(cluster.name(), cluster.kubeconfig_file()).helm(args).await
 }
 
-/// A command of the hub's binary, as the operator.
-pub(super) async fn fleetgate(site: &Site, args: &[&str]) -> Result<String> {
-    site.command(args).await
-}
-
 /// Where a cluster's API server calls the webhook, and the PEM that it trusts there.
 pub(super) async fn client_config(cluster: &Workload) -> Result<(String, String)> {
     let pushed = cluster.webhooks().get("fleetgate").await?;
