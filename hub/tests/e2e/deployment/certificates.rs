@@ -19,9 +19,8 @@ use fleetgate_local_setup::{
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
-use serde_json::Value;
 
-use super::stage::{Front, calls_the_webhook, client_config, secret, under_traffic};
+use super::stage::{Front, calls_the_webhook, client_config, doctor, secret, under_traffic};
 use crate::fixture::*;
 
 const DAY: u64 = 24 * 3600;
@@ -95,11 +94,7 @@ async fn keeps_signing(timer: Timer, site: &Site, ca: &str) {
 async fn asks_for(site: &Site, hub: &Replica, command: &str) {
     let status = site.command(&["status"]).await.unwrap();
     assert!(status.contains(command), "{status}");
-    let mut doctor = tokio::process::Command::new(binary());
-    doctor.env_clear().env("KUBECONFIG", site.control.kubeconfig_file());
-    doctor.args(["doctor", "-o=json", "-n", &site.namespace, &format!("--resolver={}", hub.dns().0)]);
-    let report: Value = serde_json::from_slice(&doctor.output().await.unwrap().stdout).unwrap();
-    let check = report["checks"].as_array().unwrap().iter().find(|check| check["name"] == "CA").unwrap();
+    let check = doctor(site, hub, "CA").await.unwrap();
     assert!(check["outcome"] == "warning" && check["fix"].as_str().unwrap().contains(command), "{check}");
 }
 

@@ -1,13 +1,13 @@
 //! What the chart renders, and what it refuses.
 
-use std::{fs, process::Command};
+use std::{fs, path::Path, process::Command};
 
 use anyhow::Result;
 use fleetgate_local_setup::{kind::source, resource::items, run, tools::Tool};
 use serde_json::{Value, json};
 
 use super::stage::container;
-use crate::fixture::fails_saying;
+use crate::fixture::{fails_saying, fleetgate_on};
 
 async fn render(values: &Value) -> Result<Vec<Value>> {
     render_with(values, &[]).await
@@ -134,7 +134,7 @@ async fn the_key_for_external_account_binding_comes_from_a_secret() {
     }
     assert_eq!(deployment["spec"]["template"]["spec"]["volumes"][0]["secret"]["secretName"], "eab");
     let half = json!({"zone": "a.test", "acme": {"eab": {"keyID": "id"}}});
-    crate::fixture::fails_saying(render(&half).await, "set both acme.eab.keyID");
+    fails_saying(render(&half).await, "set both acme.eab.keyID");
 }
 
 #[tokio::test]
@@ -221,8 +221,8 @@ async fn the_hub_accepts_every_flag_that_the_chart_can_pass() {
     let container = container(only(&objects, "Deployment"));
     let args: Vec<_> = items(&container["args"]).iter().map(|arg| arg.as_str().unwrap()).collect();
 
-    let mut hub = Command::new(crate::fixture::binary());
-    hub.env_clear().env("KUBECONFIG", "/nonexistent").args(&args);
+    let mut hub = fleetgate_on(Path::new("/nonexistent"));
+    hub.args(&args);
     let error = run(hub, "").await.unwrap_err().to_string();
 
     // Flags are parsed first, so this is as far as a hub without a cluster gets.

@@ -125,8 +125,8 @@ async fn a_restart_writes_no_policy_and_failing_closed_or_a_detach_with_no_hub_r
     let carried = east.ingresses().patch("echo", &json!({"spec": ingress("echo")["spec"]})).await.unwrap();
     assert_eq!(rule_hosts(&carried), [OWN_HOST, &host]);
 
-    let mut detach = std::process::Command::new(binary());
-    detach.env_clear().env("KUBECONFIG", east.kubeconfig_file()).args(["cluster", "detach", "east"]);
+    let mut detach = fleetgate_on(east.kubeconfig_file());
+    detach.args(["cluster", "detach", "east"]);
     fleetgate_local_setup::run(detach, "").await.unwrap();
 
     assert_eq!(policies(east).await.unwrap(), Vec::<Value>::new());

@@ -1,8 +1,6 @@
 //! A recording in an empty cluster with today's CRDs, and today's hub on it. The recorded fleet's
 //! addresses are spare ones, so the hub reaches none of its clusters.
 
-use std::process::Command;
-
 use data_encoding::BASE64;
 use fleetgate_local_setup::{
     Cluster, Replica,
@@ -18,7 +16,7 @@ use reqwest::{Client, Url};
 use serde_json::{Value, json};
 
 use super::{assert_keeps, recording::Recording};
-use crate::fixture::{OwnControl, binary, eventually_equals, name};
+use crate::fixture::{OwnControl, binary, eventually_equals, fleetgate_on, name};
 
 /// Each with whether its status is a subresource.
 const KINDS: [(Resource, bool); 10] = [
@@ -83,8 +81,7 @@ impl Restored {
     }
 
     pub(super) async fn command(&self, args: &[&str]) -> String {
-        let mut command = Command::new(binary());
-        command.env_clear().env("KUBECONFIG", self.control.0.kubeconfig_file());
+        let mut command = fleetgate_on(self.control.0.kubeconfig_file());
         command.args(args).args(["--namespace", self.recording.text("namespace")]);
         run(command, "").await.unwrap()
     }

@@ -14,8 +14,8 @@ async fn the_viewer_role_is_enough_for_explain_and_status_and_reads_no_secret() 
     let kubeconfig = site.control.service_account(namespace, "viewer").await.unwrap();
     let kubeconfig = site.control.fleet().write("viewer.kubeconfig", &kubeconfig.yaml()).unwrap();
     let as_viewer = async |args: &[&str]| {
-        let mut command = Command::new(binary());
-        command.env_clear().env("KUBECONFIG", &kubeconfig).args(args).args(["-n", namespace]);
+        let mut command = fleetgate_on(&kubeconfig);
+        command.args(args).args(["-n", namespace]);
         run(command, "").await
     };
     fails_saying(as_viewer(&["status"]).await, "forbidden");

@@ -57,8 +57,8 @@ async fn a_kubeconfig_that_works_as_a_secret_works_here_with_its_proxy() {
 async fn it_waits_for_a_hub_that_has_not_started_yet() {
     let site = Site::new().await;
     let instance = format!("--instance={}", site.namespace);
-    let mut command = Command::new(binary());
-    command.env_clear().env("KUBECONFIG", admin(site.control)).kill_on_drop(true);
+    let mut command = Command::from(fleetgate_on(site.control.kubeconfig_file()));
+    command.kill_on_drop(true);
     command.args(["cluster", "add", "east", "--from", admin(&site.east), "-n", &site.namespace, &instance]);
     let mut adding = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let mut progress = BufReader::new(adding.stderr.take().unwrap()).lines();

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use fleetgate_local_setup::resource::{CERTIFICATES, expect_condition};
+use serde_json::Value;
 use x509_parser::pem::Pem;
 
 use super::*;

@@ -4,7 +4,7 @@ use fleetgate_local_setup::resource::{CERTIFICATES, DNS_RECORDS, expect_conditio
 use rcgen::{GeneralSubtree, NameConstraints};
 use serde_json::json;
 
-use super::{super::stage::doctor, *};
+use super::*;
 use crate::traffic::outside::Resolver;
 
 const CUSTOM: &str = "www.customer.test";
@@ -21,8 +21,7 @@ async fn bring(site: &Site, ca: &Ca, flags: &[&str]) -> (bool, String) {
     fs::create_dir_all(&directory).unwrap();
     fs::write(directory.join("tls.crt"), ca.pem()).unwrap();
     fs::write(directory.join("tls.key"), ca.key().serialize_pem()).unwrap();
-    let mut command = tokio::process::Command::new(binary());
-    command.env_clear().env("KUBECONFIG", site.control.kubeconfig_file());
+    let mut command = tokio::process::Command::from(fleetgate_on(site.control.kubeconfig_file()));
     command.args(["ca", "rotate", "-n", &site.namespace, "--from"]).arg(directory).args(flags);
     let output = command.output().await.unwrap();
     (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())

@@ -1,7 +1,5 @@
 //! Installs the hub from its manifests, and examines the result.
 
-use std::process::Command;
-
 use anyhow::{Context, Result};
 use fleetgate_local_setup::{
     Cluster, Replica,
@@ -11,7 +9,7 @@ use fleetgate_local_setup::{
 use serde_json::{Value, json};
 
 use super::{DEPLOYMENTS, helm};
-use crate::fixture::{Site, binary, eventually};
+use crate::fixture::{Site, eventually};
 
 /// Installs or upgrades, and shows that the pods would be admitted.
 pub(crate) async fn release(site: &Site, name: &str, more: &[&str]) -> String {
@@ -34,11 +32,7 @@ pub(crate) fn assert_never_forbidden(cluster: &Cluster, user: &str) {
 
 /// One check of `fleetgate doctor`, whatever the others say.
 pub(crate) async fn doctor(site: &Site, resolver: &Replica, name: &str) -> Result<Value> {
-    let mut command = Command::new(binary());
-    command.env_clear().env("KUBECONFIG", site.control.kubeconfig_file());
-    command.args(["doctor", "-o=json", "-n", &site.namespace, &format!("--resolver={}", resolver.dns().0)]);
-    let report: Value =
-        serde_json::from_slice(&tokio::process::Command::from(command).output().await?.stdout)?;
+    let report = site.doctors_report(resolver).await?;
     let check = items(&report["checks"]).iter().find(|check| check["name"] == name);
     check.cloned().with_context(|| format!("no check {name} in {report}"))
 }
