@@ -13,11 +13,16 @@ async fn render(values: &Value) -> Result<Vec<Value>> {
     render_with(values, &[]).await
 }
 
-pub(super) async fn render_with(values: &Value, flags: &[&str]) -> Result<Vec<Value>> {
+pub(crate) async fn render_with(values: &Value, flags: &[&str]) -> Result<Vec<Value>> {
+    Ok(serde_saphyr::from_multiple(&template(values, flags).await?)?)
+}
+
+/// What `helm template` prints.
+pub(crate) async fn template(values: &Value, flags: &[&str]) -> Result<String> {
     let mut helm = Command::new(Tool::Helm.path().await?);
     helm.args(["template", "fleetgate", &source("manifests/chart"), "--kube-version=1.30.0", "--values=-"]);
     helm.args(flags);
-    Ok(serde_saphyr::from_multiple(&run(helm, &values.to_string()).await?)?)
+    run(helm, &values.to_string()).await
 }
 
 pub(super) fn only<'a>(objects: &'a [Value], kind: &str) -> &'a Value {

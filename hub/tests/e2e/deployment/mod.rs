@@ -3,7 +3,7 @@
 mod agents;
 mod applications;
 mod certificates;
-mod chart;
+pub(crate) mod chart;
 mod clouds;
 mod endpoint;
 mod http_route;

@@ -5,6 +5,7 @@ use std::fs;
 use fleetgate_local_setup::services::geo_database;
 
 use super::*;
+use crate::deployment::chart::render_with;
 
 fn database(first: &str, second: &str) -> Vec<u8> {
     let nested = json!({"country": {"iso_code": first}, "continent": {"code": "EU"}});
@@ -70,9 +71,8 @@ async fn the_database_locates_clients_on_every_server_and_a_damaged_one_never_re
 async fn the_chart_mounts_the_database_and_keeps_the_source_of_queries() {
     let volume = json!({"persistentVolumeClaim": {"claimName": "geoip"}});
     let values = |geo: Value| json!({"zone": "a.test", "dns": {"geoDatabase": geo}});
-    let rendered = render(&values(json!({"volume": volume, "file": "country.mmdb"})), &[]).await.unwrap();
+    let objects = render_with(&values(json!({"volume": volume, "file": "country.mmdb"})), &[]).await.unwrap();
 
-    let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
     let pod = &objects.iter().find(|it| it["kind"] == "Deployment").unwrap()["spec"]["template"]["spec"];
     let (mount, args) = (&pod["containers"][0]["volumeMounts"][0], items(&pod["containers"][0]["args"]));
     assert_eq!(
@@ -86,5 +86,5 @@ async fn the_chart_mounts_the_database_and_keeps_the_source_of_queries() {
     );
     let service = objects.iter().find(|it| it["metadata"]["name"] == "fleetgate-dns").unwrap();
     assert_eq!(service["spec"]["externalTrafficPolicy"], "Local");
-    fails_saying(render(&values(json!({"volume": volume})), &[]).await, "dns.geoDatabase.file");
+    fails_saying(render_with(&values(json!({"volume": volume})), &[]).await, "dns.geoDatabase.file");
 }

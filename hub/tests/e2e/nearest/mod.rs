@@ -4,10 +4,10 @@ mod countries;
 mod networks;
 mod viewer;
 
-use std::{collections::BTreeSet, net::IpAddr, process::Command};
+use std::{collections::BTreeSet, net::IpAddr};
 
 use anyhow::{Result, ensure};
-use fleetgate_local_setup::{kind::source, net::Dns, resource::items, run, tools::Tool};
+use fleetgate_local_setup::{net::Dns, resource::items};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
@@ -46,11 +46,4 @@ pub(crate) async fn loses(site: &Site, host: &str, words: Option<&str>) {
         Ok(())
     })
     .await;
-}
-
-async fn render(values: &Value, flags: &[&str]) -> Result<String> {
-    let mut helm = Command::new(Tool::Helm.path().await?);
-    helm.args(["template", "fleetgate", &source("manifests/chart"), "--kube-version=1.30.0", "--values=-"]);
-    helm.args(flags);
-    run(helm, &values.to_string()).await
 }

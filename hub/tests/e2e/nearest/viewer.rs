@@ -1,6 +1,9 @@
 //! The chart's read-only Role.
 
+use fleetgate_local_setup::run;
+
 use super::*;
+use crate::deployment::chart::template;
 
 #[tokio::test]
 async fn the_viewer_role_is_enough_for_explain_and_status_and_reads_no_secret() {
@@ -9,7 +12,7 @@ async fn the_viewer_role_is_enough_for_explain_and_status_and_reads_no_secret() 
     site.steer("east", json!({"clients": {"networks": ["127.78.1.0/24"], "countries": ["DE"]}})).await;
     loses(&site, &host, Some("ignored by the hub")).await;
     let role =
-        render(&json!({"zone": site.zone}), &["-n", namespace, "--show-only=templates/viewer.yaml"]).await;
+        template(&json!({"zone": site.zone}), &["-n", namespace, "--show-only=templates/viewer.yaml"]).await;
     site.control.kubectl(&["apply", "-f", "-"], &role.unwrap()).await.unwrap();
     let kubeconfig = site.control.service_account(namespace, "viewer").await.unwrap();
     let kubeconfig = site.control.fleet().write("viewer.kubeconfig", &kubeconfig.yaml()).unwrap();
