@@ -88,9 +88,7 @@ impl World {
     /// No cluster is pushed to yet.
     pub(super) async fn start() -> Self {
         let (mut site, control) = tokio::join!(Site::with_gateway_api(), OwnControl::start("home"));
-        site.control = control.0;
-        site.control.install_crds(binary()).await.unwrap();
-        site.control.create_namespace(&site.namespace).await.unwrap();
+        site.move_to(&control).await;
         let bind = Bind::start(site.control.fleet(), &site.zone, "").await.unwrap();
         let (zone, policy_server) = tokio::join!(SecondZone::start(&site), PolicyServer::start(&site));
         let play = |cluster| PlayedController::resting(Duration::from_millis(700), cluster);

@@ -8,7 +8,7 @@ use fleetgate_local_setup::{
 };
 use serde_json::json;
 
-use super::stage::{Front, OwnControl, calls_the_webhook, client_config, secret};
+use super::stage::{Front, calls_the_webhook, client_config, secret};
 use crate::fixture::*;
 
 async fn eventually_calls(cluster: &Workload, base: &str, ca: &str) {
@@ -81,7 +81,7 @@ async fn the_webhook_ca_flag_wins_and_follows_its_file() {
 #[tokio::test]
 async fn a_hub_starts_without_its_ingress_and_kubectl_can_repair_that_ingress_while_it_is_down() {
     let mut site = Site::new().await;
-    let _control = OwnControl::prepared(&mut site).await;
+    let _control = site.own_control().await;
     let _traefik = Traefik::start(site.control).await.unwrap();
     let front = Front::awaiting_ingress(&site).await;
     let hub = front.start(&["--failure-policy=fail"]).await;

@@ -13,10 +13,7 @@ use serde_json::{Value, json};
 use super::{
     agents::{doctor_says, is_sent_a_key},
     chart::{only, render_with},
-    stage::{
-        OwnControl, Pods, assert_never_forbidden, calls_the_webhook, client_config, container, doctor,
-        release,
-    },
+    stage::{Pods, assert_never_forbidden, calls_the_webhook, client_config, container, doctor, release},
 };
 use crate::fixture::*;
 
@@ -99,7 +96,7 @@ async fn back_the_route(site: &Site, traefik: &Traefik, pods: &Pods) {
 #[tokio::test]
 async fn a_gateway_carries_admission_calls_and_agents_keep_to_their_service() {
     let mut site = Site::new().await;
-    let _control = OwnControl::prepared(&mut site).await;
+    let _control = site.own_control().await;
     let host = format!("{}.example.test", site.namespace);
     let (traefik, ca) = gateway_for(&site, &host).await;
     let mut values = values();

@@ -14,8 +14,7 @@ use fleetgate_local_setup::{
 use serde_json::json;
 
 use super::stage::{
-    Overlay, OwnControl, Pods, assert_never_forbidden, calls_the_webhook, container, doctor, helm, release,
-    secret,
+    Overlay, Pods, assert_never_forbidden, calls_the_webhook, container, doctor, helm, release, secret,
 };
 use crate::fixture::*;
 
@@ -42,7 +41,7 @@ async fn the_chart_runs_the_main_job_and_an_upgrade_leaves_the_webhooks_host_alo
 #[tokio::test]
 async fn split_roles_run_the_main_job_and_the_webhooks_account_reads_no_credential() {
     let mut site = Site::new().await;
-    let _control = OwnControl::start(&mut site).await;
+    let _control = site.own_empty_control().await;
     let _traefik = Traefik::with_its_kinds(site.control).await.unwrap();
     site.control.create_namespace("registrations").await.unwrap();
     restrict(&site).await;
@@ -137,7 +136,7 @@ async fn an_overlay_without_the_zone_transformer_works_and_keeps_its_host_and_ke
 #[tokio::test]
 async fn the_steps_of_the_kind_setup_serve_the_sample_and_can_be_run_twice() {
     let mut site = Site::new().await;
-    let _control = OwnControl::start(&mut site).await;
+    let _control = site.own_empty_control().await;
     (site.namespace, site.zone) = (kind::NAMESPACE.into(), "fleet.test".into());
     let clusters: [&Cluster; 2] = [site.control, &site.east];
     let [hub, east] = clusters.map(|cluster| kind::Site::new(cluster.name(), cluster.kubeconfig_file()));

@@ -3,7 +3,7 @@
 use fleetgate_local_setup::resource::DNS_RECORDS;
 use serde_json::{Value, json};
 
-use super::stage::{OwnControl, leads};
+use super::stage::leads;
 use crate::fixture::*;
 
 fn explicit(name: &str, host: &str) -> Value {
@@ -16,7 +16,7 @@ fn explicit(name: &str, host: &str) -> Value {
 #[tokio::test]
 async fn with_the_hubs_api_server_frozen_derived_hosts_are_admitted_and_dns_answers() {
     let mut site = Site::new().await;
-    let _control = OwnControl::prepared(&mut site).await;
+    let _control = site.own_control().await;
     let (east, hub) = (&site.east, site.start_hub(&["--manage=*"]).await);
     site.register(east).await;
     let live = east.expose("live").await;

@@ -9,7 +9,7 @@ use fleetgate_local_setup::{
 use serde_json::{Value, json};
 
 use super::{FLEET_WEBHOOKS, message, mixed_fleet, policy_server::*, reason, sample};
-use crate::{deployment::stage::OwnControl, fixture::*};
+use crate::fixture::*;
 
 #[tokio::test]
 async fn a_third_partys_server_judges_objects_in_the_selected_clusters_only() {
@@ -159,7 +159,7 @@ async fn hub_beside_a_backend(site: &Site) -> Replica {
 #[tokio::test]
 async fn an_ingress_is_an_endpoint_by_its_managed_host_across_a_rotation_of_the_hubs_ca() {
     let mut site = Site::new().await;
-    let _control = OwnControl::prepared(&mut site).await;
+    let _control = site.own_control().await;
     let _traefik = Traefik::start(site.control).await.unwrap();
     let hub = hub_beside_a_backend(&site).await;
     site.control.fleet().proxy().delegate(&site.zone, hub.dns());

@@ -36,9 +36,7 @@ async fn ask_all_the_time(servers: &[Dns], hub: Dns, expected: &Answers) -> Resu
 #[tokio::test]
 async fn an_old_backup_takes_over_with_no_wrong_answer_and_the_old_hub_then_changes_nothing() {
     let (mut site, old, new) = tokio::join!(Site::new(), OwnControl::start("old"), OwnControl::start("new"));
-    site.control = old.0;
-    old.0.install_crds(binary()).await.unwrap();
-    old.0.create_namespace(&site.namespace).await.unwrap();
+    site.move_to(&old).await;
     let endpoint = Balancer::start().await.unwrap();
     let flags = ["--manage=*", &format!("--webhook-url=https://{}", endpoint.addr())];
     let [old_hub, new_hub]: [Replica; 2] =

@@ -7,9 +7,7 @@ use super::*;
 #[tokio::test]
 async fn without_the_route_slice_and_policy_crds_the_answers_stay_through_a_restart() {
     let (mut site, control) = tokio::join!(Site::new(), OwnControl::start("home"));
-    site.control = control.0;
-    site.control.install_crds(binary()).await.unwrap();
-    site.control.create_namespace(&site.namespace).await.unwrap();
+    site.move_to(&control).await;
     let hub = site.start_hub(&["--manage=*", "--retention=1s", "--shutdown-delay=0s"]).await;
     tokio::join!(site.register(&site.east), site.register(&site.west));
     let host = site.expose_everywhere(&hub, "echo").await;

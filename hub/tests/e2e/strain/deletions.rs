@@ -42,9 +42,7 @@ async fn an_agents_deleted_slices_are_back_without_a_report_and_its_hosts_never_
 async fn the_hub_deletes_cert_managers_certificate_itself_even_if_the_record_was_deleted_first() {
     const THEIRS: Resource = Resource::new("cert-manager.io/v1", "Certificate", "certificates");
     let (mut site, control) = tokio::join!(Site::new(), OwnControl::start("issuing"));
-    site.control = control.0;
-    site.control.install_crds(binary()).await.unwrap();
-    site.control.create_namespace(&site.namespace).await.unwrap();
+    site.move_to(&control).await;
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let spec = json!({
         "group": "cert-manager.io", "scope": "Namespaced", "names": {"kind": THEIRS.kind, "plural": THEIRS.plural},

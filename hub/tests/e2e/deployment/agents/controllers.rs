@@ -17,7 +17,7 @@ use fleetgate_local_setup::{
 };
 
 use super::{
-    super::stage::{Overlay, OwnControl, calls_the_webhook, client_config},
+    super::stage::{Overlay, calls_the_webhook, client_config},
     *,
 };
 
@@ -93,7 +93,7 @@ async fn a_tenants_key(site: &Site) -> Value {
 #[tokio::test]
 async fn traefik_takes_an_agent_to_the_tls_port_through_a_ca_rotation_and_refuses_any_other_backend() {
     let mut site = Site::new().await;
-    let _control = OwnControl::prepared(&mut site).await;
+    let _control = site.own_control().await;
     site.control
         .objects(CLASSES, "")
         .create(&class("public", "traefik.io/ingress-controller"))
@@ -145,7 +145,7 @@ async fn traefik_takes_an_agent_to_the_tls_port_through_a_ca_rotation_and_refuse
 #[tokio::test]
 async fn the_kustomize_component_takes_an_agent_through_traefik_to_the_controller() {
     let mut site = Site::new().await;
-    let _control = OwnControl::start(&mut site).await;
+    let _control = site.own_empty_control().await;
     let _traefik = Traefik::with_its_kinds(site.control).await.unwrap();
     let mut overlay = Overlay::of_the_example(&site);
     overlay.kustomization["resources"][1] = "../split".into();
@@ -183,7 +183,7 @@ async fn an_agent_is_stopped_at_traefik(site: &Site) -> Agent {
 async fn a_default_kustomize_install_passes_no_agents_call_to_the_plain_port_and_doctor_gives_the_component()
 {
     let mut site = Site::new().await;
-    let _control = OwnControl::start(&mut site).await;
+    let _control = site.own_empty_control().await;
     let _traefik = Traefik::with_its_kinds(site.control).await.unwrap();
     Overlay::of_the_example(&site).apply().await;
     let pods = Pods::start(&site, "fleetgate").await;
@@ -196,7 +196,7 @@ async fn a_default_kustomize_install_passes_no_agents_call_to_the_plain_port_and
 #[tokio::test]
 async fn doctor_names_traefiks_crd_provider_while_it_is_off_and_no_agent_is_connected() {
     let mut site = Site::new().await;
-    let _control = OwnControl::prepared(&mut site).await;
+    let _control = site.own_control().await;
     Traefik::install_kinds(site.control).await.unwrap();
     let _traefik = Traefik::start(site.control).await.unwrap();
     release(&site, "fleetgate", &["--skip-crds"]).await;
@@ -228,7 +228,7 @@ async fn takes_bodies_of_several_mebibytes(site: &Site) {
 #[tokio::test]
 async fn traefik_in_the_place_of_ingress_nginx_verifies_the_hub_by_that_controllers_annotations() {
     let mut site = Site::new().await;
-    let _control = OwnControl::prepared(&mut site).await;
+    let _control = site.own_control().await;
     site.control.objects(CLASSES, "").create(&class("public", "k8s.io/ingress-nginx")).await.unwrap();
     let status =
         format!("--providers.kubernetesingressnginx.publishstatusaddress={}", site.control.address());

@@ -17,31 +17,7 @@ pub(super) use pod::{DEPLOYMENTS, Pods, container};
 use serde_json::{Value, json};
 pub(super) use traffic::under_traffic;
 
-use crate::fixture::{Site, Workload, binary, eventually};
-
-/// A control cluster that one test may register, freeze or fill with cluster-wide objects.
-pub(crate) struct OwnControl(&'static Cluster);
-
-impl OwnControl {
-    /// Takes the shared one's place in `site`. It has no CRDs and not the hub's namespace.
-    pub(super) async fn start(site: &mut Site) -> Self {
-        site.control = Box::leak(site.control.fleet().start_cluster("control").await.unwrap().into());
-        Self(site.control)
-    }
-
-    pub(crate) async fn prepared(site: &mut Site) -> Self {
-        let own = Self::start(site).await;
-        site.control.install_crds(binary()).await.unwrap();
-        site.control.create_namespace(&site.namespace).await.unwrap();
-        own
-    }
-}
-
-impl Drop for OwnControl {
-    fn drop(&mut self) {
-        self.0.process().kill();
-    }
-}
+use crate::fixture::{Workload, eventually};
 
 pub(super) async fn helm(cluster: &Cluster, args: &[&str]) -> Result<String> {
     kind::Site::new(cluster.name(), cluster.kubeconfig_file()).helm(args).await
