@@ -9,11 +9,6 @@ use futures::future::join_all;
 
 use crate::fixture::*;
 
-async fn restart(hub: &Replica) {
-    assert!(hub.process().stop().await.unwrap().success());
-    resume(hub).await;
-}
-
 async fn resume(hub: &Replica) {
     hub.start().await.unwrap();
     eventually_equals("fleetgate_leader", 1.0, async || hub.metric("fleetgate_leader").await).await;
@@ -74,7 +69,7 @@ async fn a_restart_while_a_cluster_is_unreachable_removes_nothing() {
     let earlier = site.control.writes_by(&site.namespace).unwrap().len();
 
     cable.cut();
-    restart(&hub).await;
+    restart_as_leader(&hub).await;
 
     site.disconnected("east", "Unreachable").await;
     let both = site.addresses();
@@ -119,7 +114,7 @@ async fn a_hub_with_the_built_in_issuer_needs_no_system_roots() {
     std::fs::create_dir(&empty).unwrap();
     hub.process().configure(|command| command.env("SSL_CERT_FILE", "/dev/null").env("SSL_CERT_DIR", &empty));
 
-    restart(&hub).await;
+    restart_as_leader(&hub).await;
 
     let host = site.expose_everywhere(&hub, "echo").await;
     eventually_answers(&hub, &host, &site.addresses()).await;

@@ -35,7 +35,7 @@ async fn without_the_route_slice_and_policy_crds_the_answers_stay_through_a_rest
     .await;
     site.east.ingresses().delete("deleted").await.unwrap();
     let key = site.east.key(&host).await;
-    restart(&hub).await;
+    restart_as_leader(&hub).await;
 
     answering(&hub, &host, &east, async {
         steadily_answers(Timer::Retention, &hub, &deleted, &east).await;

@@ -25,7 +25,7 @@ async fn a_narrower_flag_changes_nothing_until_it_is_confirmed() {
     let written = writes();
 
     set(&hub, ["aps-*", "ngnix", "argo", "env=prdo"]);
-    restart(&hub).await;
+    restart_as_leader(&hub).await;
 
     let all =
         ["flag --manage", "flag --ingress-classes", "flag --cluster-namespaces", "flag --cluster-selector"];
@@ -35,13 +35,13 @@ async fn a_narrower_flag_changes_nothing_until_it_is_confirmed() {
         assert!(is_managed(&cluster.ingresses().post(&ingress("new"), "dryRun=All").await.unwrap().body));
     }
     set(&hub, right);
-    restart(&hub).await;
+    restart_as_leader(&hub).await;
     waits(&site, &[]).await;
     assert_eq!(writes(), written);
 
     // One confirmation is enough, although the cluster that the selector hides is the last of a host.
     set(&hub, ["aps-*", "", &site.namespace, "env=prdo"]);
-    restart(&hub).await;
+    restart_as_leader(&hub).await;
     waits(&site, &["flag --manage", "flag --cluster-selector"]).await;
     expose(&site, &site.west, "later").await;
     confirm(&site).await;

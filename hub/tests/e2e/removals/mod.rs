@@ -58,12 +58,6 @@ async fn expose(site: &Site, cluster: &Workload, name: &str) -> String {
     host
 }
 
-async fn restart(hub: &Replica) {
-    assert!(hub.process().stop().await.unwrap().success());
-    hub.start().await.unwrap();
-    eventually_reports(hub, "fleetgate_leader", 1.0).await;
-}
-
 /// Runs `work`, and panics if meanwhile the replica ever answers otherwise.
 async fn answering<T>(hub: &Replica, host: &str, addresses: &[IpAddr], work: impl Future<Output = T>) -> T {
     let asking = async {

@@ -38,7 +38,7 @@ async fn a_policy_spares_only_the_hosts_that_it_would_darken_and_stays_in_force_
         waits(&site, &["policy"]).await;
     })
     .await;
-    restart(&hub).await;
+    restart_as_leader(&hub).await;
     assert_eq!(hub.dns().addresses(&own).await.unwrap(), east.into());
     site.east.loses_key(&shared).await;
     let after = held().await;

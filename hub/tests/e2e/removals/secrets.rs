@@ -69,7 +69,7 @@ async fn pruned_secrets_wait_through_a_restart_until_they_are_put_back_or_confir
 
         prune().await;
         assert_eq!(site.west.writes_by(&site.namespace).unwrap(), written);
-        restart(&hub).await;
+        restart_as_leader(&hub).await;
         site.disconnected("west", "SecretGone").await;
         fails_saying(site.command(&["confirm"]).await, "nothing is confirmed");
         assert_eq!(hub.dns().addresses(&host).await.unwrap(), both.into());

@@ -16,7 +16,7 @@ use serde_json::json;
 use super::{
     certificate, keeps,
     outside::{AcmeServer, Resolver},
-    record_says, restart, says,
+    record_says, says,
 };
 use crate::fixture::*;
 

@@ -16,7 +16,7 @@ use serde_json::json;
 use super::{
     certificate, certifies,
     outside::{AcmeServer, Resolver},
-    restart, says,
+    says,
 };
 use crate::fixture::*;
 

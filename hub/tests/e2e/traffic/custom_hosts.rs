@@ -8,7 +8,7 @@ use fleetgate_local_setup::{
 };
 use serde_json::{Value, json};
 
-use super::{acme, certificate, certifies, keeps, outside::Resolver, record_says, restart, says};
+use super::{acme, certificate, certifies, keeps, outside::Resolver, record_says, says};
 use crate::fixture::*;
 
 const CUSTOM_HOSTS: &str = "fleetgate.dev/custom-hosts";

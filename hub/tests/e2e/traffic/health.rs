@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{
     outside::{Backend, BlackHole, PORT},
-    record_says, restart,
+    record_says,
 };
 use crate::fixture::*;
 

@@ -70,8 +70,3 @@ async fn keeps(timer: Timer, cluster: &Workload, host: &str, certificate: &str) 
     })
     .await;
 }
-
-async fn restart(hub: &fleetgate_local_setup::Replica) {
-    hub.process().stop().await.unwrap();
-    hub.start().await.unwrap();
-}
