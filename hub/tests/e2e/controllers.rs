@@ -92,8 +92,7 @@ async fn a_real_controller_serves_the_host_from_the_second_ingress_which_a_resta
     site.east.settled("shop").await;
     let (mut second, writes) =
         (companion(&site.east, &host).await, site.east.writes_by(&site.namespace).unwrap());
-    hub.process().stop().await.unwrap();
-    hub.start().await.unwrap();
+    restart(&hub).await;
     steadily_writes_nothing(Timer::Retry, &site.east, &site.namespace, &writes).await;
 
     // Traefik ignores the first Ingress, which is of another's class, and is given a copy of the second.

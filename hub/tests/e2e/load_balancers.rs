@@ -102,8 +102,7 @@ async fn the_last_answer_stays_while_look_ups_fail_even_across_a_restart() {
     upstream.answer(Err(ResponseCode::ServFail)).await;
     steadily_answers(Timer::Lookup, &hub, &host, &addresses).await;
 
-    hub.process().stop().await.unwrap();
-    hub.start().await.unwrap();
+    restart(&hub).await;
     steadily_answers(Timer::Lookup, &hub, &host, &addresses).await;
 }
 

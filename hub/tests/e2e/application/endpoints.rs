@@ -112,9 +112,7 @@ async fn neither_a_rolling_update_nor_a_restart_writes_anything() {
         set_pods(&site.east, slice, ready).await;
     }
     steadily_answers(Timer::Watches, &hub, &host, &[site.east.address()]).await;
-    hub.process().stop().await.unwrap();
-    hub.start().await.unwrap();
-    eventually_reports(&hub, "fleetgate_leader", 1.0).await;
+    restart_as_leader(&hub).await;
     steadily_answers(Timer::Watches, &hub, &host, &[site.east.address()]).await;
 
     assert_eq!(writes(), before);

@@ -90,8 +90,7 @@ async fn one_whose_token_expires_hands_over_its_hosts_and_its_spec_and_does_not_
 
     assert_eq!(site.objects(WORKLOAD_CLUSTERS).get("young").await.unwrap()["spec"]["weight"], 7);
     site.objects(SECRETS).apply(&site.access(east).registration("old")).await.unwrap();
-    hub.process().stop().await.unwrap();
-    hub.start().await.unwrap();
+    restart(&hub).await;
     site.disconnected("old", "Duplicate").await;
     steadily(Timer::Watches, "young serves", async || {
         let young = site.objects(WORKLOAD_CLUSTERS).get("young").await?;

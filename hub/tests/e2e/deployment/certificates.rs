@@ -122,8 +122,7 @@ async fn a_client_with_the_bundle_makes_requests_all_through_a_rotation_and_none
         }
     };
     let operator = async {
-        hub.process().stop().await.unwrap();
-        hub.start().await.unwrap();
+        restart(&hub).await;
         reaches_stage(&hub, "waiting").await;
         asks_for(&site, &hub, "ca switch").await;
         keeps_signing(Timer::CaSwitch, &site, &old).await;

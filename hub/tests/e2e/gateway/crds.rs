@@ -99,8 +99,7 @@ async fn without_the_right_to_gateway_api_routes_keep_their_hosts_also_over_a_re
     assert!(off["message"].to_string().contains("httproutes"), "{off}");
     stays().await;
 
-    hub.process().stop().await.unwrap();
-    hub.start().await.unwrap();
+    restart(&hub).await;
     let blog = eventually("the webhook is back", async || {
         managed_host(&east.ingresses().apply(&ingress("blog")).await?)
     })

@@ -60,8 +60,7 @@ async fn drift_is_repaired_and_an_equal_zone_is_not_written_even_after_a_restart
     resolves(bind.dns(), &host, &site.addresses()).await;
 
     let serial = bind.serial().await.unwrap();
-    hub.process().stop().await.unwrap();
-    hub.start().await.unwrap();
+    restart(&hub).await;
     has_hosts(&hub, "published", 1.0).await;
     goes_on_to(&hub, "read", "ok").await;
     assert_eq!((bind.serial().await.unwrap(), operations(&hub, "write", "ok").await), (serial, 0.0));
@@ -142,8 +141,7 @@ async fn a_wrong_key_is_named_and_the_right_one_publishes_in_a_parent_zone() {
     assert!(not_ready(&site, &host, "ProviderRefused").await.contains("check the key's secret"));
 
     std::fs::copy(bind.key_file(), key_file).unwrap();
-    hub.process().stop().await.unwrap();
-    hub.start().await.unwrap();
+    restart(&hub).await;
     resolves(bind.dns(), &host, &[site.east.address()]).await;
 }
 

@@ -65,8 +65,7 @@ async fn a_host_goes_from_a_simple_record_to_geolocation_and_back_to_weights_in_
     // Networks change no record, and neither does a new leader.
     site.steer("west", json!({"clients": {"networks": ["127.78.1.0/24"]}})).await;
     loses(site, &host, Some("regardless of spec.clients.networks")).await;
-    hub.process().stop().await.unwrap();
-    hub.start().await.unwrap();
+    restart(hub).await;
     goes_on_to(hub, "read", "ok").await;
     assert_eq!(writes(), [""; 0]);
 

@@ -47,8 +47,7 @@ async fn a_cluster_whose_key_cannot_be_put_back_leaves_while_another_can_serve()
     site.withheld(&shared, "east", "KeyNotCopied").await;
     record_says(&site, &alone, ["Ready", "False"], "east stays only because no other cluster can take over")
         .await;
-    hub.process().stop().await.unwrap();
-    hub.start().await.unwrap();
+    restart(&hub).await;
     tokio::join!(
         steadily_answers(Timer::Watches, &hub, &shared, &west),
         steadily_answers(Timer::Watches, &hub, &alone, &east),
