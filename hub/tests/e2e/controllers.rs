@@ -5,7 +5,7 @@ use anyhow::{Context, ensure};
 use fleetgate_local_setup::{
     Echo, Traefik,
     net::{fresh_address, https, port},
-    resource::{INGRESS_CLASSES, Resource, SECRETS, WORKLOAD_CLUSTERS, items},
+    resource::{CLUSTER_ROLES, INGRESS_CLASSES, SECRETS, WORKLOAD_CLUSTERS, items},
 };
 use serde_json::{Value, json};
 
@@ -165,8 +165,7 @@ async fn an_account_without_the_new_rights_keeps_serving_says_what_it_lacks_and_
     let site = Site::new().await;
     let hub = site.start_hub(&["--manage=*"]).await;
     let agent = site.start_agent(&site.east).await;
-    let roles =
-        site.east.objects(Resource::new("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles"), "");
+    let roles = site.east.objects(CLUSTER_ROLES, "");
     let all = roles.get("fleetgate-agent").await.unwrap()["rules"].take();
     let mut without_create = all.clone();
     without_create[1]["verbs"] = json!(["get", "list", "watch", "patch"]);

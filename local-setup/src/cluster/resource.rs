@@ -22,6 +22,7 @@ const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
 pub const CERTIFICATES: Resource = Resource::new(FLEETGATE, "Certificate", "certificates");
 pub const CLUSTER_ROLE_BINDINGS: Resource = Resource::new(RBAC, "ClusterRoleBinding", "clusterrolebindings");
+pub const CLUSTER_ROLES: Resource = Resource::new(RBAC, "ClusterRole", "clusterroles");
 pub const CONFIG_MAPS: Resource = Resource::new("v1", "ConfigMap", "configmaps");
 pub const CRDS: Resource =
     Resource::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use fleetgate_local_setup::{
     net::{Dns, https},
-    resource::{DNS_RECORDS, INGRESSES, Resource, expect_condition, items},
+    resource::{CLUSTER_ROLES, DNS_RECORDS, INGRESSES, expect_condition, items},
     services::Unbound,
 };
 use tokio::net::TcpListener;
@@ -145,8 +145,7 @@ async fn without_the_right_to_endpoints_a_copy_is_up_and_says_so_until_the_right
     let hub = site.start_hub(&["--manage=*"]).await;
     let (agent, _controllers) = (site.start_agent(&site.east).await, site.addresses().map(Backend::open));
     site.register(&site.west).await;
-    let roles =
-        site.east.objects(Resource::new("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles"), "");
+    let roles = site.east.objects(CLUSTER_ROLES, "");
     let all = roles.get("fleetgate-agent").await.unwrap()["rules"].take();
     let fewer = Vec::from_iter(items(&all).iter().filter(|rule| rule["resources"][0] != "endpointslices"));
     agent.process().stop().await.unwrap();

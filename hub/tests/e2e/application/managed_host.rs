@@ -2,7 +2,9 @@
 
 use fleetgate_local_setup::{
     kind::source,
-    resource::{CLUSTER_ROLE_BINDINGS, EVENTS, INGRESSES, MANAGED_HOSTS, Resource, WORKLOAD_CLUSTERS, items},
+    resource::{
+        CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, EVENTS, INGRESSES, MANAGED_HOSTS, WORKLOAD_CLUSTERS, items,
+    },
 };
 
 use super::*;
@@ -10,9 +12,8 @@ use crate::traffic::outside::Backend;
 
 /// The process fleet runs no controller that aggregates roles, so this binds the user to the ones that `view` selects.
 async fn give_view(cluster: &Workload, user: &str) {
-    let roles = Resource::new("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");
-    for role in cluster.objects(roles, "").list("rbac.authorization.k8s.io/aggregate-to-view").await.unwrap()
-    {
+    let roles = cluster.objects(CLUSTER_ROLES, "");
+    for role in roles.list("rbac.authorization.k8s.io/aggregate-to-view").await.unwrap() {
         let binding = json!({
             "metadata": {"name": format!("{user}-{}", name(&role))},
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name(&role)},

@@ -1,14 +1,12 @@
 //! `cluster detach`.
 
 use fleetgate_local_setup::resource::{
-    CLUSTER_ROLE_BINDINGS, MUTATING_WEBHOOKS, ROUTE_SLICES, Resource, SECRETS, SERVICE_ACCOUNTS,
+    CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, MUTATING_WEBHOOKS, ROUTE_SLICES, SECRETS, SERVICE_ACCOUNTS,
     VALIDATING_WEBHOOKS, WORKLOAD_CLUSTERS,
 };
 use serde_json::json;
 
 use super::*;
-
-const CLUSTER_ROLES: Resource = Resource::new("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");
 
 async fn assert_as_its_users_left_it(cluster: &Workload) {
     let stored = cluster.ingresses().get("echo").await.unwrap();

@@ -6,7 +6,7 @@ use fleetgate_local_setup::{
     cluster::Authority,
     gateway_api::{GATEWAYS, GROUP, HTTP_ROUTES},
     net::{Balancer, https, port},
-    resource::{INGRESSES, Resource, SERVICES, items},
+    resource::{CLUSTER_ROLES, INGRESSES, SERVICES, items},
 };
 use serde_json::{Value, json};
 
@@ -16,8 +16,6 @@ use super::{
     stage::{Pods, assert_never_forbidden, calls_the_webhook, client_config, container, doctor, release},
 };
 use crate::fixture::*;
-
-const CLUSTER_ROLES: Resource = Resource::new("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");
 
 fn values() -> Value {
     let parents = json!([{"name": "shared", "namespace": "infra"}]);

@@ -1,11 +1,10 @@
 //! How the policy gets into a cluster, stays there and leaves, and what is said where it cannot work.
 
-use fleetgate_local_setup::resource::{MUTATING_WEBHOOKS, Resource, SECRETS, items};
+use fleetgate_local_setup::resource::{CLUSTER_ROLES, MUTATING_WEBHOOKS, SECRETS, items};
 use serde_json::json;
 
 use super::*;
 
-const CLUSTER_ROLES: Resource = Resource::new("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles");
 const ROLE: &str = "fleetgate-workload";
 
 /// Leaves the account only these verbs for policies and their bindings.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fleetgate_local_setup::{
     gateway_api::GROUP,
     net::Relay,
-    resource::{CLUSTER_ROLE_BINDINGS, CRDS, MANAGED_HOSTS},
+    resource::{CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, CRDS, MANAGED_HOSTS},
     wait,
 };
 
@@ -57,8 +57,7 @@ async fn without_the_right_to_gateway_api_routes_keep_their_hosts_also_over_a_re
     let site = Site::with_gateway_api().await;
     let (east, account) = (&site.east, format!("{}-gateways", site.namespace));
     let rbac = "rbac.authorization.k8s.io";
-    let roles =
-        east.objects(Resource::new("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles"), "");
+    let roles = east.objects(CLUSTER_ROLES, "");
     let grant = async |more: &[&str]| {
         let own =
             ["", "admissionregistration.k8s.io", "discovery.k8s.io", "fleetgate.dev", "networking.k8s.io"];

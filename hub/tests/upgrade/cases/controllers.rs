@@ -2,7 +2,7 @@
 //! every controller but Traefik, by writing the status.
 
 use anyhow::ensure;
-use fleetgate_local_setup::resource::{Resource, items};
+use fleetgate_local_setup::resource::{INGRESS_CLASSES, items};
 use serde_json::{Value, json};
 
 use super::{Case, Host, ordinary::serves};
@@ -11,8 +11,6 @@ use crate::{
     fleet::{Fleet, probed},
 };
 
-const CLASSES: Resource = Resource::new("networking.k8s.io/v1", "IngressClass", "ingressclasses");
-
 fn annotated_for_cert_manager(name: &str) -> Value {
     probed(name, &[("cert-manager.io/cluster-issuer", "public")])
 }
@@ -20,7 +18,7 @@ fn annotated_for_cert_manager(name: &str) -> Value {
 /// Creates the Ingress `name` in east, under a class of that name, and gives its host.
 async fn under_controller(fleet: &Fleet, name: &str, controller: &str) -> String {
     let class = json!({"metadata": {"name": name}, "spec": {"controller": controller}});
-    fleet.east.objects(CLASSES, "").create(&class).await.unwrap();
+    fleet.east.objects(INGRESS_CLASSES, "").create(&class).await.unwrap();
     let mut manifest = annotated_for_cert_manager(name);
     manifest["spec"]["ingressClassName"] = name.into();
     let host = host_of(&fleet.east.create(&manifest).await);

@@ -13,7 +13,7 @@ use fleetgate_local_setup::{
     Agent, Traefik,
     cluster::{Authority, Identity},
     net::port,
-    resource::secret_text,
+    resource::{Resource, secret_text},
 };
 
 use super::{
@@ -95,7 +95,7 @@ async fn traefik_takes_an_agent_to_the_tls_port_through_a_ca_rotation_and_refuse
     let mut site = Site::new().await;
     let _control = site.own_control().await;
     site.control
-        .objects(CLASSES, "")
+        .objects(INGRESS_CLASSES, "")
         .create(&class("public", "traefik.io/ingress-controller"))
         .await
         .unwrap();
@@ -229,7 +229,7 @@ async fn takes_bodies_of_several_mebibytes(site: &Site) {
 async fn traefik_in_the_place_of_ingress_nginx_verifies_the_hub_by_that_controllers_annotations() {
     let mut site = Site::new().await;
     let _control = site.own_control().await;
-    site.control.objects(CLASSES, "").create(&class("public", "k8s.io/ingress-nginx")).await.unwrap();
+    site.control.objects(INGRESS_CLASSES, "").create(&class("public", "k8s.io/ingress-nginx")).await.unwrap();
     let status =
         format!("--providers.kubernetesingressnginx.publishstatusaddress={}", site.control.address());
     let _traefik = Traefik::start_with(site.control, &[&status]).await.unwrap();

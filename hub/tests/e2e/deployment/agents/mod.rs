@@ -7,14 +7,12 @@ use anyhow::{Result, ensure};
 use fleetgate_local_setup::{
     Replica,
     net::{Balancer, fresh_address, https},
-    resource::{INGRESSES, Resource, SECRETS, SERVICES},
+    resource::{INGRESS_CLASSES, INGRESSES, SECRETS, SERVICES},
 };
 use serde_json::{Value, json};
 
 use super::stage::{Front, Pods, assert_never_forbidden, doctor, release};
 use crate::fixture::*;
-
-const CLASSES: Resource = Resource::new("networking.k8s.io/v1", "IngressClass", "ingressclasses");
 
 /// The status and body of an empty report.
 async fn report(client: &reqwest::Client, base: &str, token: &str) -> Result<(u16, String)> {
@@ -119,7 +117,11 @@ async fn doctor_names_each_agents_cluster_behind_the_plain_port_with_the_step_fo
     doctor_says(&site, &hub, "failed", &["of edge-1, edge-2 to", "agents.service.type", "cluster token"])
         .await;
 
-    site.control.objects(CLASSES, "").create(&class(&site.namespace, "k8s.io/ingress-nginx")).await.unwrap();
+    site.control
+        .objects(INGRESS_CLASSES, "")
+        .create(&class(&site.namespace, "k8s.io/ingress-nginx"))
+        .await
+        .unwrap();
     let classed = json!({"spec": {"ingressClassName": site.namespace}});
     site.objects(INGRESSES).patch("webhook", &classed).await.unwrap();
     doctor_says(&site, &hub, "failed", &["of edge-1, edge-2 to", "agents.via=ingress-nginx"]).await;
