@@ -11,7 +11,7 @@ use crate::fixture::*;
 
 async fn resume(hub: &Replica) {
     hub.start().await.unwrap();
-    eventually_equals("fleetgate_leader", 1.0, async || hub.metric("fleetgate_leader").await).await;
+    eventually_reports(hub, "fleetgate_leader", 1.0).await;
 }
 
 #[tokio::test]

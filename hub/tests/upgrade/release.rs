@@ -11,7 +11,6 @@ use fleetgate_local_setup::kind::source;
 
 use crate::fixture::binary;
 
-#[derive(PartialEq)]
 pub(crate) struct Release {
     source: PathBuf,
     binaries: PathBuf,

@@ -1,6 +1,6 @@
 //! `explain`, `status`, `cluster list`, `drain` and `undrain`.
 
-use fleetgate_local_setup::resource::{DNS_RECORDS, WORKLOAD_CLUSTERS, items};
+use fleetgate_local_setup::resource::{DNS_RECORDS, items};
 use serde_json::json;
 use tokio::net::TcpListener;
 
@@ -46,10 +46,7 @@ async fn explain_gives_the_one_reason_why_a_cluster_is_not_in_the_answer() {
         site.steer("west", json!({"drained": drained})).await;
         west_is(reason).await;
     }
-    eventually_equals("targets that are up", 1.0, async || {
-        hub.metric(r#"fleetgate_probe_targets{state="up"}"#).await
-    })
-    .await;
+    eventually_reports(&hub, r#"fleetgate_probe_targets{state="up"}"#, 1.0).await;
     drop(listener);
     assert!(
         west_is("Unhealthy")
@@ -70,10 +67,7 @@ async fn explain_gives_the_one_reason_why_a_cluster_is_not_in_the_answer() {
         assert_eq!(fleetgate(&site, &["explain", &typed]).await.text(), by_ingress.text());
     }
 
-    site.objects(WORKLOAD_CLUSTERS)
-        .patch("east", &json!({"metadata": {"labels": {"team": "shop"}}}))
-        .await
-        .unwrap();
+    site.label("east", json!({"team": "shop"})).await;
     let spec = json!({"namespaces": ["*"], "clusterSelector": {"matchLabels": {"team": "shop"}}, "outside": "Ignore"});
     site.objects(POLICIES).create(&json!({"metadata": {"name": "only-east"}, "spec": spec})).await.unwrap();
     assert!(west_is("Policy").await.contains("SamenessPolicy only-east"));
@@ -91,7 +85,7 @@ async fn status_follows_a_drain_and_says_when_the_hub_is_gone() {
     let host = site.expose_everywhere(&hub, "echo").await;
     let only = site.west.expose("only-west").await;
     site.host_ready(&only, "True").await;
-    site.objects(WORKLOAD_CLUSTERS).patch("east", &json!({"spec": {"weight": 300}})).await.unwrap();
+    site.steer("east", json!({"weight": 300})).await;
     let traffic = async || {
         Ok(fleetgate(&site, &["status"])
             .await

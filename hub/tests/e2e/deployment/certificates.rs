@@ -79,7 +79,7 @@ async fn supply_ca(site: &Site, name: &str, days_left: u64) -> String {
 
 async fn reaches_stage(hub: &Replica, stage: &str) {
     let series = format!("fleetgate_ca_rotation{{stage=\"{stage}\"}}");
-    eventually_equals(&series, 1.0, async || hub.metric(&series).await).await;
+    eventually_reports(hub, &series, 1.0).await;
 }
 
 async fn keeps_signing(timer: Timer, site: &Site, ca: &str) {

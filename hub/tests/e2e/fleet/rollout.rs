@@ -68,8 +68,7 @@ async fn a_new_leader_finishes_the_soak_and_the_rollout() {
 
     leader.process().kill();
 
-    eventually_equals("the follower's leadership", 1.0, async || follower.metric("fleetgate_leader").await)
-        .await;
+    eventually_reports(&follower, "fleetgate_leader", 1.0).await;
     change(&site, json!({"rollout": {"soak": "2h"}})).await;
     assert_eq!(reason(&site, FLEET_WEBHOOKS, "policy", "Soaking").await["rollout"], soaking["rollout"]);
     rejects(&site.west, "worse", false).await;

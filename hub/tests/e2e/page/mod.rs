@@ -23,7 +23,7 @@ async fn stage() -> (Site, Replica, TcpListener) {
     site.zone = "apps.example.test".into();
     let hub = site.start_hub(&["--manage=*"]).await;
     tokio::join!(site.register(&site.east), site.register(&site.west));
-    site.objects(WORKLOAD_CLUSTERS).patch("east", &json!({"spec": {"weight": 300}})).await.unwrap();
+    site.steer("east", json!({"weight": 300})).await;
     site.steer("east", json!({"probes": false})).await;
     let listener = TcpListener::bind((site.west.address(), 0)).await.unwrap();
     for (namespace, name, addressed) in [
@@ -53,10 +53,7 @@ async fn stage() -> (Site, Replica, TcpListener) {
         .create(&json!({"metadata": {"name": "image-policy"}, "spec": spec}))
         .await
         .unwrap();
-    eventually_equals("targets that are up", 1.0, async || {
-        hub.metric(r#"fleetgate_probe_targets{state="up"}"#).await
-    })
-    .await;
+    eventually_reports(&hub, r#"fleetgate_probe_targets{state="up"}"#, 1.0).await;
     (site, hub, listener)
 }
 

@@ -34,14 +34,10 @@ impl Caller {
         Self::over(TcpStream::connect(addr).await.unwrap()).await
     }
 
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but it is the workspace's provider"
-    )]
     async fn tls(addr: SocketAddr, ca: &str) -> Self {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(ca.as_bytes()).unwrap()).unwrap();
-        let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let builder = ClientConfig::builder_with_provider(fleetgate_shared::https::provider().into());
         let config = builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
         let connector = TlsConnector::from(Arc::new(config.with_no_client_auth()));
         Self::over(

@@ -122,10 +122,7 @@ async fn the_next_leader_revokes_every_exposed_certificate_once_each_published_c
     hub.process().stop().await.unwrap();
     let next = site.start_hub(&server.with(&["--manage=*"])).await;
     resolver.delegate(&[next.dns()]);
-    eventually_equals("those that wait", 2.0, async || {
-        next.metric(r#"fleetgate_revocations{state="waiting"}"#).await
-    })
-    .await;
+    eventually_reports(&next, r#"fleetgate_revocations{state="waiting"}"#, 2.0).await;
     tokio::join!(scene.stays_valid(&first), scene.stays_valid(&second));
     cable.mend();
 
@@ -151,10 +148,7 @@ async fn a_revocation_waits_a_day_at_most_and_outlasts_a_failing_server_and_its_
 
     assert!(former["data"]["tls.key"].is_null());
     assert!(site.warning_on(&name(&former)).await.contains("not now"));
-    eventually_equals("those that fail", 1.0, async || {
-        hub.metric(r#"fleetgate_revocations{state="failing"}"#).await
-    })
-    .await;
+    eventually_reports(hub, r#"fleetgate_revocations{state="failing"}"#, 1.0).await;
     cable.mend();
     for cluster in [&site.east, &site.west] {
         cluster.ingresses().delete("echo").await.unwrap();

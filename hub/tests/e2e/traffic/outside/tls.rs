@@ -13,9 +13,8 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is the workspace's provider")]
 pub(crate) fn acceptor(identity: &Identity) -> TlsAcceptor {
-    let builder = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let builder = ServerConfig::builder_with_provider(fleetgate_shared::https::provider().into());
     let chain = CertificateDer::pem_slice_iter(identity.certificate.as_bytes()).map(Result::unwrap).collect();
     let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();
     let builder = builder.with_safe_default_protocol_versions().unwrap();
