@@ -165,7 +165,10 @@ async fn report(
     agents.callers.add(cluster.clone());
     // A write that has started outlives a caller who hangs up, and so must its turn.
     let store = Arc::clone(&agents).store(headers, upload).inspect(|_| drop(turn)).boxed();
-    agents.writes.submit(&cluster, store).await??;
+    let stored = agents.writes.submit(&cluster, store).await;
+    // The agent's pause begins only now, and its time in the queue must not count as silence.
+    agents.callers.add(cluster);
+    stored??;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -21,7 +21,8 @@ use kube::{
     ResourceExt,
     api::{ObjectMeta, Patch, PatchParams},
 };
-use tokio::time::{Instant, interval};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
 
 use crate::{
     clusters::status::{self, StatusUpdate},
@@ -35,6 +36,7 @@ use crate::{
 /// The clusters whose agents have called since the Lease was last written, as comma-separated digests ([`mark`]).
 const CALLERS_ANNOTATION: &str = "fleetgate.dev/callers";
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(5);
+const REVIEW_EVERY: Duration = Duration::from_secs(2);
 const SILENCE: Duration = HEARTBEAT.saturating_mul(3);
 
 /// A fixed-length digest of the cluster's name, so that all of a replica's callers fit in one annotation.
@@ -105,63 +107,84 @@ pub(crate) async fn watch(writer: Writer, index: Arc<Index>) {
         let callers = lease.annotations().get(CALLERS_ANNOTATION).cloned().unwrap_or_default();
         Some(Announcement { lease: client::identity(&lease.metadata), callers, arrived: Instant::now() })
     });
-    let (mut leases, mut attendance): (Table<Announcement>, Attendance) = Default::default();
-    let mut ticks = interval(Duration::from_secs(2));
-    loop {
-        tokio::select! {
-            Some(change) = changes.next() => for (name, _) in leases.apply(change) {
-                leases.get(&name).into_iter().for_each(|new| attendance.note(&new.callers, new.arrived));
-            },
-            _ = ticks.tick(), if leases.is_listed() => {
-                if let Err(error) = review(&writer, &index, &leases, &mut attendance).await {
-                    report_failure("note which agents are present", &error);
-                }
-                // Otherwise a slow review would be followed at once by another, before the Lease updates since were
-                // read.
-                ticks.reset();
+    let (leases, attendance): (Mutex<Table<Announcement>>, Mutex<Attendance>) = Default::default();
+    // This goes on during a review. One with thousands of writes takes minutes, and every agent would then seem silent.
+    let listening = async {
+        while let Some(change) = changes.next().await {
+            let mut leases = leases.lock();
+            for (name, _) in leases.apply(change) {
+                leases
+                    .get(&name)
+                    .into_iter()
+                    .for_each(|new| attendance.lock().note(&new.callers, new.arrived));
             }
         }
-    }
+    };
+    let reviewing = async {
+        loop {
+            sleep(REVIEW_EVERY).await;
+            if leases.lock().is_listed()
+                && let Err(error) = review(&writer, &index, &leases, &attendance).await
+            {
+                report_failure("note which agents are present", &error);
+            }
+        }
+    };
+    tokio::join!(listening, reviewing);
 }
 
 async fn review(
     writer: &Writer,
     index: &Index,
-    leases: &Table<Announcement>,
-    attendance: &mut Attendance,
+    leases: &Mutex<Table<Announcement>>,
+    attendance: &Mutex<Attendance>,
 ) -> kube::Result<()> {
-    let mut agents: Vec<Arc<WorkloadCluster>> = index.clusters();
-    agents.retain(|cluster| cluster.spec.agent.is_some());
-    let connected = agents.iter().filter(|cluster| cluster.is_connected());
-    attendance.keep_only(connected.map(|cluster| cluster.name_any()));
-    // Pick the silent agents before writing anything. The writes can be slow, and no Lease update is read meanwhile.
-    agents.retain(|cluster| cluster.status.is_none() || attendance.is_silent(&cluster.name_any()));
-    let stale: Vec<&Announcement> =
-        leases.values().filter(|lease| lease.arrived.elapsed() > SILENCE).collect();
-    for cluster in &agents {
+    let disconnect = |cluster: Arc<WorkloadCluster>, finding| async move {
+        let mut pending_status = StatusUpdate::default();
+        pending_status.disconnect(finding);
+        status::update_version(writer, &cluster, |status| pending_status.write_into(status, Timestamp::now()))
+            .await
+    };
+    disconnect_absent(index.clusters(), attendance, disconnect).await?;
+    // Delete the Leases that are no longer updated. A replica that still runs recreates its own at the next call.
+    let stale = |it: &Announcement| (it.arrived.elapsed() > SILENCE).then(|| it.lease.clone());
+    let stale: Vec<ObjectMeta> = leases.lock().values().filter_map(stale).collect();
+    for lease in stale {
+        client::delete_unchanged(&writer.hub_cluster.api::<Lease>(), &lease).await?;
+    }
+    Ok(())
+}
+
+async fn disconnect_absent<F: Future<Output = kube::Result<()>>>(
+    mut clusters: Vec<Arc<WorkloadCluster>>,
+    attendance: &Mutex<Attendance>,
+    disconnect: impl Fn(Arc<WorkloadCluster>, Finding) -> F,
+) -> kube::Result<()> {
+    clusters.retain(|cluster| cluster.spec.agent.is_some());
+    attendance.lock().keep_only(clusters.iter().filter(|it| it.is_connected()).map(|it| it.name_any()));
+    for cluster in clusters {
+        let name = cluster.name_any();
+        // Asked just before each write, since the agent may have called during the earlier ones.
         let finding = if cluster.status.is_none() {
             Finding::no("AwaitingAgent", "No agent has called with this cluster's token yet.")
-        } else {
+        } else if attendance.lock().is_silent(&name) {
             Finding::no(
                 "AgentSilent",
                 "The agent has stopped calling; see its log. The cluster's routes stay as they were.",
             )
+        } else {
+            continue;
         };
-        let mut pending_status = StatusUpdate::default();
-        pending_status.disconnect(finding);
-        status::update_version(writer, cluster, |status| pending_status.write_into(status, Timestamp::now()))
-            .await?;
-        attendance.forget(&cluster.name_any());
-    }
-    // Delete the Leases that are no longer updated. A replica that still runs recreates its own at the next call.
-    for stale in stale {
-        client::delete_unchanged(&writer.hub_cluster.api::<Lease>(), &stale.lease).await?;
+        disconnect(cluster, finding).await?;
+        attendance.lock().forget(&name);
     }
     Ok(())
 }
 
 #[cfg(test)]
 mod tests {
+    use fleetgate_shared::api::WorkloadClusterStatus;
+    use serde_json::json;
     use tokio::time::advance;
 
     use super::*;
@@ -182,5 +205,31 @@ mod tests {
         assert_eq!(silent(&mut attendance, &["west"]), [false, false]);
         advance(2 * HEARTBEAT).await;
         assert_eq!(silent(&mut attendance, &["east", "west"]), [false, true]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_agent_that_calls_during_the_writes_for_others_stays_connected() {
+        let clusters = ["east", "north", "west"].map(|name| {
+            let mut status = WorkloadClusterStatus::default();
+            status.conditions.set(
+                WorkloadCluster::CONNECTED,
+                &Finding::yes("Connected", ""),
+                Timestamp::now(),
+            );
+            let spec = json!({"agent": {"tokenHash": ""}});
+            serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec, "status": status}))
+                .unwrap()
+        });
+        let (attendance, disconnected) = (Mutex::new(Attendance::default()), Mutex::new(Vec::new()));
+        let disconnect = |cluster: Arc<WorkloadCluster>, _| {
+            disconnected.lock().push(cluster.name_any());
+            attendance.lock().note(&mark("north"), Instant::now());
+            std::future::ready(Ok(()))
+        };
+        for _ in 0..2 {
+            disconnect_absent(clusters.to_vec(), &attendance, disconnect).await.unwrap();
+            advance(2 * SILENCE).await;
+        }
+        assert_eq!(*disconnected.lock(), ["east", "west"]);
     }
 }
