@@ -102,7 +102,13 @@ pub(super) async fn times(binary: &Path) -> Result<Vec<Figure>> {
         failing.drop_packets(0)?;
 
         recovered().await?;
-        unready.push(timed(async { served.set_ready(false).await.and(served.answer(&[]).await) }).await?);
+        unready.push(
+            timed(async {
+                served.set_ready(false).await?;
+                served.answer(&[]).await
+            })
+            .await?,
+        );
         served.set_ready(true).await?;
     }
     let figure = |fault: &str, times: &[f64], most| {

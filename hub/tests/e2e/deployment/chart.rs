@@ -212,7 +212,7 @@ async fn the_rights_for_managed_zones_are_given_only_on_request() {
 }
 
 #[tokio::test]
-async fn the_hub_accepts_every_flag_that_the_chart_can_pass() {
+async fn the_hub_accepts_the_charts_general_flags() {
     let ca = "-----BEGIN CERTIFICATE-----\n";
     let values = json!({
         "zone": "a.test", "manage": ["shop-*", "blog"], "ingressClasses": ["nginx"], "clusterNamespaces": ["argocd"],

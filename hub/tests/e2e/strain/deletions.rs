@@ -14,7 +14,7 @@ async fn an_agents_deleted_slices_are_back_without_a_report_and_its_hosts_never_
     let (host, east) = (site.east.expose("echo").await, [site.east.address()]);
     site.host_ready(&host, "True").await;
     eventually("the ledger expects the slice", async || {
-        let Some(stored) = site.objects(CONFIG_MAPS).find("fleetgate-removals").await? else { return Ok(()) };
+        let stored = site.objects(CONFIG_MAPS).get("fleetgate-removals").await?;
         let ledger: Value = serde_json::from_str(stored["data"]["ledger.json"].as_str().unwrap_or_default())?;
         ensure!(ledger["members"]["east"]["slices"].as_u64() > Some(0), "{ledger}");
         Ok(())

@@ -109,7 +109,8 @@ async fn a_zone_waits_for_its_secret_outlasts_it_and_is_cleaned_from_its_former_
     has_no_former_provider(&site).await;
 
     change_to(json!({"externalDns": {}})).await;
-    site.command(&["zone", "clean", "--timeout=1s", NAME]).await.unwrap_err();
+    let unfinished = site.command(&["zone", "clean", "--timeout=1s", NAME]).await.unwrap_err().to_string();
+    assert!(unfinished.contains("the hub goes on trying"), "{unfinished}");
     eventually("the hub refuses to guess where external-dns writes", async || {
         let former =
             expect_condition(&site.objects(MANAGED_ZONES).get(NAME).await?, "FormerProvider", "True")?;
