@@ -30,6 +30,9 @@ use crate::{
 };
 
 const REGISTERED_AT_ONCE: usize = 16;
+const ASKED_AT_ONCE: usize = 32;
+/// The first host may be among the last to be published.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 /// The pause between checks that read the whole fleet, and would otherwise take the hub's cores.
 pub(super) const PAUSE: Duration = Duration::from_secs(2);
 const PROGRESS_EVERY: Duration = Duration::from_secs(30);
@@ -130,33 +133,36 @@ impl Population {
         self.layout.clusters_of(host).map(|cluster| self.controllers[cluster].address).collect()
     }
 
-    /// Waits until `server` has answered each host of three clusters with exactly its addresses. It gives up only when
-    /// no further host has resolved for a long time.
+    /// Waits until `server` has answered each host of three clusters with exactly its addresses.
     pub(super) async fn all_resolve(&self, server: &Replica) -> Result<()> {
-        let (started, mut told) = (Instant::now(), Instant::now());
-        for number in self.layout.hosts() {
+        let resolves = async |number: usize| {
             let (host, since) = (derived_host(&name(number)), Instant::now());
             let wanted = BTreeSet::from_iter(self.addresses_of(number));
             loop {
                 let answer = server.dns().udp(&host, RecordType::A).await.map(|it| addresses(&it));
                 if answer.as_ref().is_ok_and(|answer| *answer == wanted) {
-                    break;
+                    return Ok(());
                 }
                 let log = || server.process().log_tail();
-                ensure!(since.elapsed() < PATIENCE, "{host} is {answer:?}, not {wanted:?}:\n{}", log());
-                if told.elapsed() > PROGRESS_EVERY {
-                    let (process, seconds) = (server.process(), started.elapsed().as_secs());
-                    let (memory, files) = (process.peak_memory()?, process.open_files()?);
-                    let writes = self.stage.writes().await?;
-                    eprintln!(
-                        "  after {seconds} s: waiting for host {number}; {writes} writes, {memory:.0} MiB, {files} files"
-                    );
-                    told = Instant::now();
-                }
-                sleep(Duration::from_millis(100)).await;
+                ensure!(since.elapsed() < LONGEST_WAIT, "{host} is {answer:?}, not {wanted:?}:\n{}", log());
+                sleep(Duration::from_millis(500)).await;
             }
+        };
+        let checks = stream::iter(self.layout.hosts()).map(resolves).buffered(ASKED_AT_ONCE);
+        tokio::select! {
+            checked = checks.try_collect() => checked,
+            failure = self.tell_progress(server) => failure,
         }
-        Ok(())
+    }
+
+    async fn tell_progress(&self, server: &Replica) -> Result<()> {
+        let (process, started) = (server.process(), Instant::now());
+        loop {
+            sleep(PROGRESS_EVERY).await;
+            let (memory, files) = (process.peak_memory()?, process.open_files()?);
+            let (seconds, writes) = (started.elapsed().as_secs(), self.stage.writes().await?);
+            eprintln!("  after {seconds} s: {writes} writes, {memory:.0} MiB, {files} files");
+        }
     }
 
     pub(super) async fn disconnected(&self) -> Result<BTreeSet<String>> {
