@@ -4,25 +4,39 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Write},
+    io::{self, BufWriter, Read, Write},
     path::Path,
 };
 
 use anyhow::{Context, ensure};
 use data_encoding::HEXLOWER;
 use fleetgate_shared::text;
-use ring::digest::{SHA256, digest};
+use ring::digest::{self, SHA256};
 use serde::{Serialize, de::DeserializeOwned};
 
 const VERSION: &str = "1";
 const MAX_BYTES: u64 = 1 << 30;
 
-pub(crate) fn seal(kind: &str, content: &impl Serialize) -> serde_json::Result<Vec<u8>> {
-    let mut text = serde_json::to_string(content)?;
-    // In place, since a large zone has tens of megabytes.
-    text.insert_str(0, &format!("{kind} {VERSION} {}\n", checksum(&text)));
-    text.push('\n');
-    Ok(text.into_bytes())
+/// Serializes twice, first for the checksum, since a large zone's text would take tens of megabytes.
+pub(crate) fn seal(kind: &str, content: &impl Serialize, mut out: impl Write) -> io::Result<()> {
+    let mut hasher = Hasher(digest::Context::new(&SHA256));
+    serde_json::to_writer(&mut hasher, content)?;
+    writeln!(out, "{kind} {VERSION} {}", HEXLOWER.encode(hasher.0.finish().as_ref()))?;
+    serde_json::to_writer(&mut out, content)?;
+    writeln!(out)
+}
+
+struct Hasher(digest::Context);
+
+impl Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub(crate) fn open<T: DeserializeOwned>(kind: &str, source: impl Read) -> anyhow::Result<T> {
@@ -47,11 +61,12 @@ pub(crate) fn open<T: DeserializeOwned>(kind: &str, source: impl Read) -> anyhow
 }
 
 /// Replaces `file` in one step, so that a crash leaves the old content or the new. Only its owner can read it.
-pub(crate) fn replace(file: &Path, bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn replace(file: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let file = std::path::absolute(file)?;
     let directory = file.parent().unwrap_or(&file);
-    let mut partial = tempfile::Builder::new().suffix(PARTIAL).tempfile_in(directory)?;
-    partial.write_all(bytes)?;
+    let mut out = BufWriter::new(tempfile::Builder::new().suffix(PARTIAL).tempfile_in(directory)?);
+    write(&mut out)?;
+    let partial = out.into_inner()?;
     partial.as_file().sync_all()?;
     partial.persist(&file)?;
     File::open(directory)?.sync_all()
@@ -61,12 +76,18 @@ pub(crate) fn replace(file: &Path, bytes: &[u8]) -> io::Result<()> {
 pub(crate) const PARTIAL: &str = ".fleetgate-partial";
 
 fn checksum(json: &str) -> String {
-    HEXLOWER.encode(digest(&SHA256, json.as_bytes()).as_ref())
+    HEXLOWER.encode(digest::digest(&SHA256, json.as_bytes()).as_ref())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn sealed(content: &[&str]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        seal("kind", &content, &mut bytes).unwrap();
+        bytes
+    }
 
     fn read(bytes: &[u8]) -> anyhow::Result<Vec<String>> {
         open("kind", bytes)
@@ -74,7 +95,7 @@ mod tests {
 
     #[test]
     fn a_file_opens_however_an_editor_or_a_shell_saved_it() {
-        let text = String::from_utf8(seal("kind", &["a\nb"]).unwrap()).unwrap();
+        let text = String::from_utf8(sealed(&["a\nb"])).unwrap();
         let wide: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let texts = [text.replace('\n', "\r\n"), format!("\u{feff}\n{text}\n\n"), text.trim().into()];
         for bytes in texts.map(String::into_bytes).into_iter().chain([wide]) {
@@ -84,7 +105,7 @@ mod tests {
 
     #[test]
     fn any_cut_and_any_changed_byte_is_damage() {
-        let whole = seal("kind", &["first", "second"]).unwrap();
+        let whole = sealed(&["first", "second"]);
         for place in 0..whole.len() - 1 {
             let mut changed = whole.clone();
             changed[place] ^= 0x40;

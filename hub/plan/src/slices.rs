@@ -1,6 +1,9 @@
 //! How a cluster's routes are split into RouteSlices.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -72,7 +75,7 @@ pub fn split<'a>(
     routes: Vec<Route>,
     stored: impl Iterator<Item = &'a RouteSlice>,
     missing: &BTreeSet<String>,
-) -> BTreeMap<String, Vec<Route>> {
+) -> BTreeMap<String, Vec<Arc<Route>>> {
     fn object(route: &Route) -> (RouteType, &str, &str) {
         (route.kind, &route.namespace, &route.name)
     }
@@ -97,9 +100,9 @@ pub fn split<'a>(
     };
     let numbers: Vec<usize> =
         routes.iter().map(|route| *places.entry(object(route)).or_insert_with(&mut place_new)).collect();
-    let mut slices: BTreeMap<usize, Vec<Route>> = BTreeMap::new();
+    let mut slices: BTreeMap<usize, Vec<Arc<Route>>> = BTreeMap::new();
     for (route, number) in routes.into_iter().zip(numbers) {
-        slices.entry(number).or_default().push(route);
+        slices.entry(number).or_default().push(Arc::new(route));
     }
     let prefix = prefix(cluster);
     slices.into_iter().map(|(number, routes)| (format!("{prefix}{number}"), routes)).collect()
@@ -163,7 +166,7 @@ pub fn carried_into(zone: &Zone, slice: &RouteSlice) -> Option<RouteSlice> {
     let mut slice = slice.clone();
     let is_in_default_zone =
         |it: &&mut Route| it.zone.is_none() && !it.chosen.iter().any(|it| it.contains('.'));
-    for route in slice.spec.routes.iter_mut().filter(is_in_default_zone) {
+    for route in slice.spec.routes.iter_mut().map(Arc::make_mut).filter(is_in_default_zone) {
         (route.live, route.key_digest, route.key_missing_since) = (false, None, None);
         if route.key == KeyState::Copied {
             route.key = KeyState::Pending;

@@ -23,7 +23,7 @@ use crate::store::{
 };
 
 /// After a review, the loop pauses for this many times as long as that took, so that a large fleet's changes share one.
-const PAUSE_PER_REVIEW: u32 = 4;
+const PAUSE_PER_REVIEW: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// A wait depends on routes and probes too, whose changes do not wake the loop.
 const WHILE_WAITING: Duration = Duration::from_secs(2);

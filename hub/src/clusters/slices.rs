@@ -62,7 +62,8 @@ impl<'a> Slices<'a> {
     ) -> impl Future<Output = kube::Result<()>> + use<'s, 'a> {
         let stored = self.index.slices(self.cluster);
         let missing = self.index.missing_slices(self.cluster);
-        let stored_routes = stored.iter().flat_map(|slice| &slice.spec.routes).chain(&missing.routes);
+        let stored_routes =
+            stored.iter().flat_map(|slice| &slice.spec.routes).chain(&missing.routes).map(Arc::as_ref);
         let routes = plan::slices::merge(
             &self.placed(&report.routes),
             &report.unread,

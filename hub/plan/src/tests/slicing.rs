@@ -16,14 +16,17 @@ fn routes(objects: impl IntoIterator<Item = usize>) -> Vec<Route> {
 fn slice(number: usize, routes: Vec<Route>) -> RouteSlice {
     RouteSlice::new(
         &slices::names("east").nth(number).unwrap(),
-        RouteSliceSpec { cluster: "east".into(), routes },
+        RouteSliceSpec { cluster: "east".into(), routes: routes.into_iter().map(Into::into).collect() },
     )
 }
 
 fn split(routes: Vec<Route>, stored: &[RouteSlice], missing: &[usize]) -> Vec<RouteSlice> {
     let missing = missing.iter().filter_map(|number| slices::names("east").nth(*number)).collect();
     let split = slices::split("east", routes, stored.iter(), &missing);
-    split.into_iter().map(|(name, routes)| slice(slices::number(&name).unwrap(), routes)).collect()
+    split
+        .into_iter()
+        .map(|(name, routes)| RouteSlice::new(&name, RouteSliceSpec { cluster: "east".into(), routes }))
+        .collect()
 }
 
 #[test]
@@ -43,7 +46,7 @@ fn an_object_that_is_made_again_stays_in_its_slice() {
 fn an_object_in_two_slices_stays_in_the_first() {
     let stored = [slice(10, routes([1])), slice(2, routes([1]))];
     assert_eq!(split(routes([1]), &stored, &[]), [slice(2, routes([1]))]);
-    let twice = stored.iter().flat_map(|slice| &slice.spec.routes);
+    let twice = stored.iter().flat_map(|slice| &slice.spec.routes).map(AsRef::as_ref);
     assert_eq!(slices::merge(&[], &[Default::default()].into(), twice, at(0)), routes([1]));
 }
 

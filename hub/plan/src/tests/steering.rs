@@ -42,8 +42,10 @@ fn a_drain_is_about_the_hosts_that_the_cluster_serves_whatever_their_records_say
     let coverage = Coverage::Workloads { namespaces: Vec::new(), classes: Vec::new() };
     let scope = Scope::new("fleetgate", "apps.test".parse().unwrap(), coverage);
     let asking = |label: &str| Route { chosen: Some(label.into()), ..route("shop", "127.0.0.1") };
-    let slice =
-        |cluster: &str, routes| RouteSlice::new(cluster, RouteSliceSpec { cluster: cluster.into(), routes });
+    let slice = |cluster: &str, routes: Vec<Route>| {
+        let routes = routes.into_iter().map(Into::into).collect();
+        RouteSlice::new(cluster, RouteSliceSpec { cluster: cluster.into(), routes })
+    };
     let keyless = Route { key: KeyState::Pending, ..asking("keyless") };
     let slices = [
         slice("east", vec![asking("elsewhere")]),

@@ -71,16 +71,17 @@ pub(super) async fn save(file: Option<PathBuf>, location: &Location) -> anyhow::
     );
     let hub = Hub::in_charge(location).await?;
     let reading = spinner("Reading the hub");
-    let bytes = sealed::seal(KIND, &read(&hub).await?)?;
+    let mut bytes = Vec::new();
+    sealed::seal(KIND, &read(&hub).await?, &mut bytes)?;
     drop(reading);
     match (stream, file) {
         // The cause becomes text, or a closed pipe would count as success.
         (Some(stream), _) => {
             write(stream, &bytes).map_err(|error| anyhow::anyhow!("the backup is incomplete: {error}"))
         }
-        (None, file) => {
-            file.iter().try_for_each(|file| sealed::replace(file, &bytes).with_context(|| cannot_write(file)))
-        }
+        (None, file) => file.iter().try_for_each(|file| {
+            sealed::replace(file, |out| out.write_all(&bytes)).with_context(|| cannot_write(file))
+        }),
     }
 }
 

@@ -127,7 +127,12 @@ impl<'a> Hosts<'a> {
     /// The routes that no listener serves, as the cluster has last reported.
     fn unattached(&self, cluster: &WorkloadCluster) -> Vec<Check> {
         let name = cluster.name_any();
-        let routes = self.slices.iter().filter(|it| it.spec.cluster == name).flat_map(|it| &it.spec.routes);
+        let routes = self
+            .slices
+            .iter()
+            .filter(|it| it.spec.cluster == name)
+            .flat_map(|it| &it.spec.routes)
+            .map(AsRef::as_ref);
         let check = |route: &Route| {
             let (host, message) = (self.scope.host_of(&name, route)?, &route.unattached.as_ref()?.message);
             let (cause, remedy) = message.rsplit_once(". ").unwrap_or((message, "See its ManagedHost."));

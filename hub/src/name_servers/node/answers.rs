@@ -203,10 +203,10 @@ impl State {
     fn records_of(&self, host: &Host) -> Option<Records> {
         let copy = self.copy.as_ref()?;
         let (candidates, lookups) = copy.read(host)?;
-        let mut answer =
-            answer::of(&candidates, &View { state: self, candidates: &candidates, hubs_lookups: &lookups });
-        // Only the hub stores these.
-        answer.probes.clear();
-        Some(Records { answer, entry: copy.entry(host).cloned() })
+        let view = View { state: self, candidates: &candidates, hubs_lookups: &lookups };
+        Some(Records {
+            answer: answer::of(&candidates, &view).for_serving(),
+            entry: copy.entry(host).cloned(),
+        })
     }
 }

@@ -124,8 +124,9 @@ impl Node {
             }
         };
         let (file, ca_digest) = (self.directory.file.clone(), ca_digest(&stored));
-        let written =
-            tokio::task::spawn_blocking(move || sealed::replace(&file, &sealed::seal(KIND, &stored)?));
+        let written = tokio::task::spawn_blocking(move || {
+            sealed::replace(&file, |out| sealed::seal(KIND, &stored, out))
+        });
         let written = written.await.unwrap_or_else(|error| Err(error.into()));
         let mut last = self.directory.last_write.lock();
         match &written {

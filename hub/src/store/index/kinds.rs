@@ -66,6 +66,9 @@ impl Indexed for RouteSlice {
             if let Some(carried) = plan::slices::carried_into(&index.zones().default.domain, slice) {
                 *slice = Arc::new(carried);
             }
+            if let Some(former) = state.slices.get(&slice.name_any()) {
+                share_unchanged(Arc::make_mut(slice), former);
+            }
         }
         let mut touched = Touched::default();
         for (name, former) in state.slices.apply(change) {
@@ -89,10 +92,7 @@ impl Indexed for RouteSlice {
             }
             for (cluster, route) in only_in(current.as_deref(), former.as_deref()) {
                 let Some(host) = index.host_of(cluster, route) else { continue };
-                // A route is large, and most hosts have few.
-                let routes = state.routes.entry(host.clone()).or_insert_with(|| Vec::with_capacity(1));
-                routes.reserve_exact((routes.len() < 4).into());
-                routes.push((cluster.into(), route.clone()));
+                state.routes.entry(host.clone()).or_default().push((cluster.into(), Arc::clone(route)));
                 touched.hosts.insert(host);
             }
             if let Some(cluster) = former.map(|slice| slice.spec.cluster.clone())
@@ -108,13 +108,27 @@ impl Indexed for RouteSlice {
     }
 }
 
-fn only_in<'a>(slice: Option<&'a RouteSlice>, other: Option<&'a RouteSlice>) -> Vec<(&'a str, &'a Route)> {
+/// The index goes on holding the former version of each unchanged route, so the new one would be a second copy.
+fn share_unchanged(slice: &mut RouteSlice, former: &RouteSlice) {
+    let former: HashMap<&str, &Arc<Route>> =
+        former.spec.routes.iter().map(|it| (it.uid.as_str(), it)).collect();
+    for route in &mut slice.spec.routes {
+        if let Some(same) = former.get(route.uid.as_str()).filter(|former| **former == route) {
+            *route = Arc::clone(same);
+        }
+    }
+}
+
+fn only_in<'a>(
+    slice: Option<&'a RouteSlice>,
+    other: Option<&'a RouteSlice>,
+) -> Vec<(&'a str, &'a Arc<Route>)> {
     let routes = |slice: Option<&'a RouteSlice>| {
         slice
             .into_iter()
             .flat_map(|slice| slice.spec.routes.iter().map(|route| (slice.spec.cluster.as_str(), route)))
     };
-    let others: HashMap<&str, (&str, &Route)> =
+    let others: HashMap<&str, (&str, &Arc<Route>)> =
         routes(other).map(|entry| (entry.1.uid.as_str(), entry)).collect();
     routes(slice).filter(|entry| others.get(entry.1.uid.as_str()) != Some(entry)).collect()
 }

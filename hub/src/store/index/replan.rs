@@ -126,7 +126,7 @@ impl Index {
         let (record, key) = (state.records.get(host.as_str()).cloned(), state.own_key(host).cloned());
         let zone = self.zone_of(host);
         let facts = Facts {
-            routes: routes.map(|(cluster, route)| (cluster.as_str(), route)).collect(),
+            routes: routes.map(|(cluster, route)| (cluster.as_str(), route.as_ref())).collect(),
             record: record.as_deref(),
             host,
             certificate: state.certificates.get(host.as_str()).map(Arc::as_ref),

@@ -29,7 +29,7 @@ pub(crate) struct MissingSlices {
     /// Those that were deleted while this process ran, as they were.
     pub(crate) known: Vec<Arc<RouteSlice>>,
     /// The routes that stand in for all of them.
-    pub(crate) routes: Vec<Route>,
+    pub(crate) routes: Vec<Arc<Route>>,
 }
 
 impl State {
@@ -106,9 +106,10 @@ impl State {
                 let host = index.host_named(name)?;
                 let route = recalled_route(record, &cluster, self.own_key(&host).map(Arc::as_ref))?;
                 let mut known = self.routes_of(&host).iter();
-                (!known.any(|(asker, route)| *asker == cluster && !route.mention)).then_some((host, route))
+                (!known.any(|(asker, route)| *asker == cluster && !route.mention))
+                    .then(|| (host, Arc::new(route)))
             });
-            let recalled: Vec<(Host, Route)> = recalled.collect();
+            let recalled: Vec<(Host, Arc<Route>)> = recalled.collect();
             for name in missing {
                 for (host, route) in &recalled {
                     self.routes.entry(host.clone()).or_default().push((cluster.clone(), route.clone()));

@@ -56,8 +56,8 @@ pub(crate) struct State {
     pub(super) webhook_config: Option<WebhookConfig>,
     /// Each cluster's scope, with the SamenessPolicies that apply to it.
     pub(super) assignments: HashMap<String, Arc<Assignment>>,
-    /// The routes that ask for each host, with their clusters.
-    pub(super) routes: HashMap<Host, Vec<(String, Route)>>,
+    /// The routes that ask for each host, with their clusters. They are shared with `slices`.
+    pub(super) routes: HashMap<Host, Vec<(String, Arc<Route>)>>,
     pub(super) removals: Removals,
     /// By the name of the missing RouteSlice.
     pub(super) silences: BTreeMap<String, Silence>,
@@ -110,14 +110,14 @@ pub(super) struct Removals {
 /// What a missing RouteSlice held. Its routes stay among the index's `routes`.
 pub(super) struct Silence {
     pub(super) cluster: String,
-    pub(super) routes: Vec<(Host, Route)>,
+    pub(super) routes: Vec<(Host, Arc<Route>)>,
     /// `None` if it was deleted before this process started.
     pub(super) deleted: Option<Arc<RouteSlice>>,
 }
 
 impl State {
     /// The routes that ask for the host, each with its cluster.
-    pub(super) fn routes_of(&self, host: &Host) -> &[(String, Route)] {
+    pub(super) fn routes_of(&self, host: &Host) -> &[(String, Arc<Route>)] {
         self.routes.get(host).map(Vec::as_slice).unwrap_or_default()
     }
 
@@ -128,7 +128,7 @@ impl State {
 
     pub(super) fn remove_route(&mut self, host: &Host, cluster: &str, route: &Route) {
         let Some(routes) = self.routes.get_mut(host) else { return };
-        if let Some(position) = routes.iter().position(|known| known.0 == cluster && known.1 == *route) {
+        if let Some(position) = routes.iter().position(|known| known.0 == cluster && *known.1 == *route) {
             routes.swap_remove(position);
         }
         if routes.is_empty() {

@@ -125,6 +125,18 @@ async fn after_any_edit_of_a_policy_each_plan_is_what_planning_everything_gives(
     }
 }
 
+#[tokio::test]
+async fn a_route_is_held_once_also_after_its_slice_was_written_for_another() {
+    let index = fleet();
+    let mut slice = RouteSlice::clone(&index.slices("east")[0]);
+    slice.spec.routes.pop();
+    index.remember::<RouteSlice>(object(slice.metadata.name.as_ref().unwrap(), 2, json!(slice.spec)));
+    drop(slice);
+
+    let holders = Vec::from_iter(index.slices("east")[0].spec.routes.iter().map(Arc::strong_count));
+    assert_eq!(holders, [2, 2], "the slice and the host's list");
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_mailbox_goes_once_its_cluster_has_left_and_no_task_holds_it() {
     let index = synced_index();

@@ -50,7 +50,7 @@ impl Index {
     /// Why the namespace cannot be given this name of a shared zone.
     pub(crate) fn rival(&self, host: &Host, namespace: &str, guests: &[String]) -> Option<String> {
         let state = self.state.read();
-        let routes = state.routes_of(host).iter().map(|(_, route)| route);
+        let routes = state.routes_of(host).iter().map(|(_, route)| route.as_ref());
         shared_zone::rival(
             host.as_str(),
             namespace,

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use kube_derive::{CustomResource, KubeSchema};
 use serde::{Deserialize, Serialize};
 
@@ -21,5 +23,5 @@ pub struct RouteSliceSpec {
     #[schemars(length(min = 1, max = 253))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("a slice cannot move to another cluster"))]
     pub cluster: String,
-    pub routes: Vec<Route>,
+    pub routes: Vec<Arc<Route>>,
 }
