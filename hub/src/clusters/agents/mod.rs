@@ -22,7 +22,7 @@ use fleetgate_shared::{
     digest,
     host_naming::Zone,
     protocol::Desired,
-    scheduling::{Debouncer, WorkQueue},
+    scheduling::Debouncer,
 };
 use futures::FutureExt;
 use jiff::Timestamp;
@@ -31,6 +31,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::{
     bounds::{BadReport, MAX_MESSAGE},
+    presence::Callers,
     writes::{Busy, Writes},
 };
 use super::{
@@ -57,8 +58,7 @@ pub(crate) struct Agents {
     zone: Zone,
     budget: Arc<Budget>,
     stopping: CancellationToken,
-    /// The clusters that have reported, for [`presence::announce`].
-    callers: WorkQueue<String>,
+    callers: Callers,
     writes: Writes,
 }
 
@@ -114,7 +114,7 @@ impl Agents {
             zone,
             budget,
             stopping,
-            callers: WorkQueue::default(),
+            callers: Callers::default(),
             writes: Writes::default(),
         })
     }
@@ -159,17 +159,23 @@ async fn report(
     request: Request,
 ) -> Result<StatusCode, Rejection> {
     let (headers, body) = open(request);
-    let cluster = agents.admit(&headers, &seat).await?;
-    let (upload, turn): (Upload, _) = agents.budget.json(&cluster, body).await?;
-    bounds::check(&agents.zone, &upload)?;
-    agents.callers.add(cluster.clone());
-    // A write that has started outlives a caller who hangs up, and so must its turn.
-    let store = Arc::clone(&agents).store(headers, upload).inspect(|_| drop(turn)).boxed();
-    let stored = agents.writes.submit(&cluster, store).await;
-    // The agent's pause begins only now, and its time in the queue must not count as silence.
-    agents.callers.add(cluster);
-    stored??;
-    Ok(StatusCode::NO_CONTENT)
+    let stored = async {
+        let cluster = agents.admit(&headers, &seat).await?;
+        let (upload, turn): (Upload, _) = agents.budget.json(&cluster, body).await?;
+        bounds::check(&agents.zone, &upload)?;
+        agents.callers.note_report(&cluster);
+        // A write that has started outlives a caller who hangs up, and so must its turn.
+        let store = Arc::clone(&agents).store(headers, upload).inspect(|_| drop(turn)).boxed();
+        let stored = agents.writes.submit(&cluster, store).await;
+        // The agent's pause begins only now, and its time in the queue must not count as silence.
+        agents.callers.note_report(&cluster);
+        stored?
+    };
+    let stored: Result<(), Rejection> = stored.await;
+    if let Err(Rejection::Busy(_) | Rejection::Body(BadBody::Busy)) = stored {
+        agents.callers.note_refusal();
+    }
+    stored.map(|()| StatusCode::NO_CONTENT)
 }
 
 async fn desired(
@@ -179,6 +185,7 @@ async fn desired(
 ) -> Result<Response, Rejection> {
     let (headers, _) = open(request);
     let cluster = agents.admit(&headers, &seat).await?;
+    agents.callers.note_poll(&cluster);
     let mailbox = agents.index.subscriptions.mailbox(&cluster);
     let (mut desired, mut stored) = (mailbox.desired.subscribe(), mailbox.stored.subscribe());
     let known = headers.get(IF_NONE_MATCH).and_then(|version| version.to_str().ok());
