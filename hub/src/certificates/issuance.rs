@@ -168,7 +168,10 @@ impl Issuance {
             tracing::warn!(%host, cause, "cannot issue a certificate");
         }
         self.index.note_issue_failure(&host, failure);
-        outcome.map(|step| Outcome::requeue_at(step.requeue))
+        // If the zone has left ACME, a failed order is ended then.
+        let backoff = known.certificate.as_ref().and_then(|it| Some(it.order()?.not_before.as_ref()?.0));
+        let backoff = backoff.filter(|end| *end > Timestamp::now());
+        outcome.map(|step| Outcome::requeue_at(step.requeue.into_iter().chain(backoff).min()))
     }
 
     async fn advance(

@@ -7,6 +7,8 @@ mod globs;
 mod member;
 mod offer;
 
+use std::collections::BTreeSet;
+
 use model::{
     api::Certificate,
     host_naming::{Host, Zone},
@@ -46,13 +48,14 @@ pub fn subject(name: &str) -> String {
 /// The plan of the wildcard itself. Once it has a key, that is kept fresh for as long as the zone offers it.
 pub fn plan<'a>(offer: &Offer, members: impl Iterator<Item = &'a Member>, has_key: bool) -> Plan {
     let mut plan = Plan { needs_certificate: offer.is_open() && has_key, ..Plan::default() };
+    let mut askers: BTreeSet<&String> = BTreeSet::new();
     for member in members {
         plan.needs_certificate |= member.source != Source::Own;
         if member.source == Source::Wildcard {
-            let askers = member.askers.iter().map(|cluster| (cluster.clone(), String::new()));
-            plan.requests.extend(askers.map(|asker| (asker, Request::HostAndKey)));
+            askers.extend(&member.askers);
         }
     }
+    plan.requests = askers.into_iter().map(|it| ((it.clone(), String::new()), Request::HostAndKey)).collect();
     plan
 }
 

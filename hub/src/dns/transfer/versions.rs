@@ -21,6 +21,7 @@ const RENEWAL: Duration = Duration::from_secs(300);
 const SETTLED: Duration = Duration::from_secs(10);
 /// A version reads every host. Where no secondary waits for it, the pause after one is this many times its length.
 const PAUSE_PER_VERSION: u32 = 100;
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const AWAIT_HOSTS: Duration = Duration::from_millis(20);
 
 /// Empty until all zones are known.
@@ -94,7 +95,7 @@ impl Versions {
             let started = Instant::now();
             let goes_on = !self.hosts.is_synced() || self.update(renews);
             if !renews {
-                sleep(PAUSE_PER_VERSION * started.elapsed()).await;
+                sleep((PAUSE_PER_VERSION * started.elapsed()).min(LONGEST_PAUSE)).await;
             }
             if goes_on {
                 continue;
