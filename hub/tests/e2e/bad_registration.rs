@@ -145,7 +145,7 @@ async fn a_cluster_that_goes_away_keeps_its_addresses_and_catches_up_when_it_ret
 }
 
 #[tokio::test]
-async fn a_cluster_takes_one_connection_which_is_replaced_when_it_goes_silent() {
+async fn a_cluster_takes_one_connection_which_is_replaced_when_it_closes_or_goes_silent() {
     let site = Site::new().await;
     let hub = site.start_hub(&["--manage=*"]).await;
     let cable = Relay::to(site.east.api_addr()).await.unwrap();
@@ -153,10 +153,13 @@ async fn a_cluster_takes_one_connection_which_is_replaced_when_it_goes_silent() 
     eventually_answers(&hub, &site.east.expose("before").await, &[site.east.address()]).await;
     assert_eq!(cable.connections(), 1);
 
-    cable.forget_connections();
+    cable.close_connections();
+    eventually_answers(&hub, &site.east.expose("closed").await, &[site.east.address()]).await;
+    let failures = hub.metric(r#"fleetgate_sync_failures_total{reason="Unreachable"}"#).await.unwrap();
+    assert_eq!(failures, 0.0, "the watches resume");
 
-    eventually_answers(&hub, &site.east.expose("after").await, &[site.east.address()]).await;
-    assert_eq!(cable.connections(), 2);
+    cable.forget_connections();
+    eventually_answers(&hub, &site.east.expose("silent").await, &[site.east.address()]).await;
 }
 
 #[tokio::test]

@@ -16,10 +16,12 @@ use tokio::{net::TcpStream, sync::watch};
 
 use super::listener::{Listener, dial, splice};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum State {
     /// Open for the connections from this number on, and stalled for earlier ones.
     OpenFrom(usize),
+    /// The same, but the earlier ones are closed.
+    ClosedBefore(usize),
     Stalled,
     Cut,
 }
@@ -55,6 +57,11 @@ impl Relay {
         self.state.send_replace(State::OpenFrom(self.connections()));
     }
 
+    /// Closes the open connections and carries new ones, like a load balancer that is restarted.
+    pub fn close_connections(&self) {
+        self.state.send_replace(State::ClosedBefore(self.connections()));
+    }
+
     /// Closes every open connection, and each new one as it arrives.
     pub fn cut(&self) {
         self.state.send_replace(State::Cut);
@@ -81,12 +88,14 @@ async fn carry(
     let gate = state.clone();
     let mut while_open = poll_fn(|context| {
         let now = gate.borrow();
-        let is_open = matches!(*now, State::OpenFrom(first) if number >= first);
+        let is_open = matches!(*now, State::OpenFrom(first) | State::ClosedBefore(first) if number >= first);
         if is_open { traffic.as_mut().poll(context) } else { Poll::Pending }
     });
     loop {
-        if *state.borrow_and_update() == State::Cut {
-            return Ok(());
+        match *state.borrow_and_update() {
+            State::Cut => return Ok(()),
+            State::ClosedBefore(first) if number < first => return Ok(()),
+            _ => {}
         }
         tokio::select! {
             biased;

@@ -18,9 +18,10 @@ use crate::ownership::HUB_LABEL;
 
 pub const FIELD_MANAGER: &str = "fleetgate";
 pub const NOT_LEADING: &str = "this replica does not lead";
-const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+pub(super) const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const RESPONSE_DEADLINE: Duration = Duration::from_secs(10);
-const READ_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64).saturating_add(RESPONSE_DEADLINE);
+pub(super) const READ_DEADLINE: Duration =
+    Duration::from_secs(WATCH_SECONDS as u64).saturating_add(RESPONSE_DEADLINE);
 
 /// How a client reaches its API server.
 #[derive(Clone, Copy)]
@@ -62,7 +63,7 @@ pub fn connect_by(
         }
     };
     let builder = match transport {
-        Transport::Shared if config.proxy_url.is_none() => multiplexed::builder(config, READ_DEADLINE)?,
+        Transport::Shared if config.proxy_url.is_none() => multiplexed::builder(config)?,
         _ => ClientBuilder::try_from(config)?,
     };
     let builder =

@@ -1,9 +1,11 @@
 //! A transport that offers HTTP/2, which kube's own does not. All of a cluster's watches then share one connection, where
 //! they would take about sixteen.
 
-use std::time::Duration;
+use std::{error::Error, io, time::Duration};
 
+use h2::Reason;
 use http::{Request, Response};
+use http_body_util::BodyExt;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
@@ -13,8 +15,10 @@ use kube::{
     Config,
     client::{Body, ClientBuilder, ConfigExt, DynBody},
 };
-use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxService};
+use tower::{BoxError, ServiceBuilder, ServiceExt, timeout::Timeout, util::BoxService};
 use tower_http::timeout::ResponseBodyTimeoutLayer;
+
+use super::client::{CONNECT_DEADLINE, READ_DEADLINE};
 
 /// Longer than the time between two heartbeats, so that a connection that works is not pinged.
 const PING_AFTER: Duration = Duration::from_secs(12);
@@ -29,10 +33,9 @@ const CONNECTION_WINDOW: u32 = 64 * STREAM_WINDOW;
 type Stack = BoxService<Request<Body>, Response<Box<DynBody>>, BoxError>;
 
 /// Connects directly, whatever proxy the configuration names.
-pub(super) fn builder(config: Config, read_timeout: Duration) -> kube::Result<ClientBuilder<Stack>> {
+pub(super) fn builder(config: Config) -> kube::Result<ClientBuilder<Stack>> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
-    tcp.set_connect_timeout(config.connect_timeout);
     // A request's headers and body are separate frames, and the second would wait for the first's acknowledgement.
     tcp.set_nodelay(true);
     let mut tls =
@@ -41,6 +44,7 @@ pub(super) fn builder(config: Config, read_timeout: Duration) -> kube::Result<Cl
         let name = name.try_into().map_err(|error| kube::Error::Service(BoxError::from(error)))?;
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
+    let connector = Timeout::new(tls.enable_all_versions().wrap_connector(tcp), CONNECT_DEADLINE);
     let http = legacy::Client::builder(TokioExecutor::new())
         .timer(TokioTimer::new())
         .pool_timer(TokioTimer::new())
@@ -49,14 +53,37 @@ pub(super) fn builder(config: Config, read_timeout: Duration) -> kube::Result<Cl
         .http2_keep_alive_while_idle(true)
         .http2_initial_stream_window_size(STREAM_WINDOW)
         .http2_initial_connection_window_size(CONNECTION_WINDOW)
-        .build::<_, Body>(tls.enable_all_versions().wrap_connector(tcp));
+        .build::<_, Body>(connector.map_future(Box::pin));
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
-        .layer(ResponseBodyTimeoutLayer::new(read_timeout))
+        .layer(ResponseBodyTimeoutLayer::new(READ_DEADLINE))
         .map_err(BoxError::from)
         .service(http)
-        .map_response(|response| response.map(|body| Box::new(Box::pin(body)) as Box<DynBody>));
+        .map_response(|response| {
+            response.map(|body| Box::new(Box::pin(body.map_err(resumable))) as Box<DynBody>)
+        });
     Ok(ClientBuilder::new(service.boxed(), config.default_namespace))
+}
+
+/// kube resumes a watch only after this kind of error, which is what a closed connection gives in HTTP/1.1.
+fn resumable(error: BoxError) -> BoxError {
+    if http2_cause(&*error).is_some_and(|cause| cause.is_io() || cause.is_go_away()) {
+        io::Error::new(io::ErrorKind::UnexpectedEof, error).into()
+    } else {
+        error
+    }
+}
+
+/// Whether the server says that it has not begun the call, as when it asks its clients to move to another.
+pub(super) fn is_turned_away(error: &kube::Error) -> bool {
+    http2_cause(error).is_some_and(|cause| {
+        cause.reason() == Some(Reason::REFUSED_STREAM)
+            || (cause.is_go_away() && cause.is_remote() && cause.reason() == Some(Reason::NO_ERROR))
+    })
+}
+
+fn http2_cause<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a h2::Error> {
+    std::iter::successors(Some(error), |&cause| cause.source()).find_map(|cause| cause.downcast_ref())
 }

@@ -1,4 +1,4 @@
-//! Waits as long as a server asks with `Retry-After`, and repeats the call.
+//! Repeats a call that the server has turned away, after the time that it asks for with `Retry-After`.
 
 use std::time::Duration;
 
@@ -6,6 +6,8 @@ use http::{HeaderMap, Request, Response, StatusCode, header::RETRY_AFTER};
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use kube::{Client, client::Body};
 use tokio::time::{Instant, sleep};
+
+use super::multiplexed;
 
 /// For a 429 that names no time.
 const USUAL_DELAY: Duration = Duration::from_secs(1);
@@ -48,7 +50,11 @@ async fn send(client: Client, request: Request<Body>) -> kube::Result<Response<B
     let give_up = Instant::now() + if is_watch { PATIENCE_OF_WATCH } else { PATIENCE };
     let mut is_first = true;
     loop {
-        let response = client.send(Request::from_parts(head.clone(), body.clone().into())).await?;
+        let attempt = || client.send(Request::from_parts(head.clone(), body.clone().into()));
+        let response = match attempt().await {
+            Err(error) if multiplexed::is_turned_away(&error) => attempt().await?,
+            response => response?,
+        };
         let Some(delay) = delay(response.status(), response.headers()) else { return Ok(response) };
         tracing::debug!(status = response.status().as_u16(), ?delay, "the API server asks for a pause");
         // Also before giving up, since the caller would try again sooner.
@@ -90,6 +96,20 @@ mod tests {
         assert_eq!(calls("/", 1, 429, "Sun, 06 Nov 1994 08:49:37 GMT").await, (vec![0, 0], 200));
         assert_eq!(calls("/", 9, 429, "soon").await, (vec![0, 1, 2, 3], 429));
         assert_eq!(calls("/?&watch=true", 9, 429, "1").await.1, 200);
+    }
+
+    #[tokio::test]
+    async fn a_call_is_repeated_once_if_http2_says_that_it_was_not_begun() {
+        for (reason, expected) in [(h2::Reason::REFUSED_STREAM, 2), (h2::Reason::INTERNAL_ERROR, 1)] {
+            let calls = Arc::new(Mutex::new(0));
+            let count = Arc::clone(&calls);
+            let server = tower::service_fn(move |_: Request<Body>| {
+                *count.lock() += 1;
+                std::future::ready(Err::<Response<Body>, _>(h2::Error::from(reason)))
+            });
+            assert!(obeying(Client::new(server, "default")).send(Request::new(Body::empty())).await.is_err());
+            assert_eq!(*calls.lock(), expected);
+        }
     }
 
     #[tokio::test(start_paused = true)]
