@@ -64,13 +64,14 @@ where
                     answer(request.map(Body::new)).map(Ok::<_, Infallible>)
                 });
                 let stream = tls.accept(stream).await?;
-                anyhow::Ok(if stream.get_ref().1.alpn_protocol() == Some(HTTP2) {
-                    http2::Builder::new(TokioExecutor::new())
-                        .serve_connection(TokioIo::new(stream), service)
-                        .await?
+                let is_http2 = stream.get_ref().1.alpn_protocol() == Some(HTTP2);
+                let stream = TokioIo::new(stream);
+                if is_http2 {
+                    http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await?;
                 } else {
-                    http1::Builder::new().serve_connection(TokioIo::new(stream), service).await?
-                })
+                    http1::Builder::new().serve_connection(stream, service).await?;
+                }
+                anyhow::Ok(())
             });
         }
     })
