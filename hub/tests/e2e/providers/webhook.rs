@@ -6,18 +6,18 @@ use fleetgate_local_setup::net::{fresh_address, port};
 
 use super::{epoch::restart_in, webhook_server::WebhookServer, *};
 
-async fn running() -> (Site, Replica, WebhookServer) {
-    let (site, server) = (Site::new().await, WebhookServer::start().await);
-    let hub = hub_for(&site, &["--dns-provider=webhook", "--shutdown-delay=0s", REPAIR_OFTEN]);
+async fn running(site: &Site, server: &WebhookServer) -> Replica {
+    let hub = hub_for(site, &["--dns-provider=webhook", "--shutdown-delay=0s", REPAIR_OFTEN]);
     hub.flag("dns-webhook-url", &server.url);
     hub.flag("resolver", format!("{}:{}", fresh_address().unwrap(), port::CLOSED));
-    start(&site, &hub).await;
-    (site, hub, server)
+    start(site, &hub).await;
+    hub
 }
 
 #[tokio::test]
 async fn a_host_is_written_once_whatever_the_provider_makes_of_its_records() {
-    let (site, hub, server) = running().await;
+    let (site, server) = (Site::new().await, WebhookServer::start().await);
+    let hub = running(&site, &server).await;
     let (theirs, taken) = (fresh_address().unwrap(), format!("taken.{}", site.zone));
     server.put(&taken, "A", &theirs.to_string());
     expose_as(&site, "taken").await;
@@ -53,13 +53,15 @@ async fn a_host_is_written_once_whatever_the_provider_makes_of_its_records() {
 
 #[tokio::test]
 async fn a_partial_write_or_a_false_success_is_reported_and_leaves_no_record_without_its_owner() {
-    let (site, hub, server) = running().await;
+    let (site, server) = (Site::new().await, WebhookServer::start().await);
     let east = [site.east.address()];
     {
         let mut state = server.state.lock();
         (state.drops, state.fails_at) = (Some("_fleetgate.lost."), Some("bad."));
         state.filter = json!({"include": [site.zone], "exclude": [format!("outside.{}", site.zone)]});
     }
+    // Only now, since a running hub would not see the filter before its next listing.
+    let hub = running(&site, &server).await;
     let expose = |label| expose_as(&site, label);
     let (bad, good, lost, outside) =
         tokio::join!(expose("bad"), expose("good"), expose("lost"), expose("outside"));
