@@ -30,6 +30,12 @@ async fn a_plain_route_is_deployed_with_no_hub_where_the_policy_runs_and_is_held
     for stored in &first {
         eventually_answers(&hub, &host_of(stored), &[east.address()]).await;
     }
+    // An API server reads new CRDs' schemas every 5 s, and until then refuses the updates that a policy matches.
+    for kind in ROUTE_KINDS {
+        let dry_run = ["apply", "-f", "-", "-n", &east.namespace, "--server-side", "--dry-run=server"];
+        let manifest = route(kind, "server").to_string();
+        eventually("the policy can run for the kind", async || east.kubectl(&dry_run, &manifest).await).await;
+    }
     west.all(HTTP_ROUTES).apply(&http_route("held")).await.unwrap();
     create(west, &with(http_route("protected"), &[("protect", "true")])).await;
 
