@@ -4,6 +4,7 @@ use std::{error::Error, time::Duration};
 
 use aws_config::{BehaviorVersion, ConfigLoader, SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
+use fleetgate_shared::{https, kubernetes::client::shortened};
 
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -28,10 +29,7 @@ fn loader() -> ConfigLoader {
 
 /// The innermost cause. The outer ones say only "dispatch failure", or hold a whole response.
 pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let causes = std::iter::successors(Some(error), |&cause| cause.source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+    let cause = https::root_cause(error);
     // Drop the request id, which would make the message different on every retry.
-    fleetgate_shared::kubernetes::client::shortened(
-        cause.split(", aws_request_id").next().unwrap_or_default(),
-    )
+    shortened(cause.split(", aws_request_id").next().unwrap_or_default())
 }

@@ -47,6 +47,5 @@ pub fn is_usable_root(root: &CertificateDer<'_>) -> bool {
 
 /// The innermost cause of a failed call. The outer ones say little, and may quote a URL.
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let causes = std::iter::successors(Some(error), |&cause| cause.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
+    anyhow::Chain::new(error).last().map(ToString::to_string).unwrap_or_default()
 }

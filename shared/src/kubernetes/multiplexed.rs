@@ -85,5 +85,5 @@ pub(super) fn is_turned_away(error: &kube::Error) -> bool {
 }
 
 fn http2_cause<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a h2::Error> {
-    std::iter::successors(Some(error), |&cause| cause.source()).find_map(|cause| cause.downcast_ref())
+    anyhow::Chain::new(error).find_map(|cause| cause.downcast_ref())
 }
