@@ -14,6 +14,8 @@ type Owner = Arc<str>;
 
 pub(super) struct Room {
     limit: usize,
+    /// What each owner adds to the limit while it is here.
+    per_owner: usize,
     ledger: Mutex<Ledger>,
 }
 
@@ -42,7 +44,12 @@ pub(super) struct Hold {
 
 impl Room {
     pub(super) fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, ledger: Mutex::default() })
+        Self::growing(limit, 0)
+    }
+
+    /// Only for owners that a caller cannot make up.
+    pub(super) fn growing(limit: usize, per_owner: usize) -> Arc<Self> {
+        Arc::new(Self { limit, per_owner, ledger: Mutex::default() })
     }
 
     /// `evicted` is cancelled if the hold is taken back. Its holder must then free the memory.
@@ -54,10 +61,14 @@ impl Room {
         Hold { room: Arc::clone(self), owner, number }
     }
 
-    /// Whether it is over half full. The heaviest owner is left out, so that no single one can make it so.
+    /// Whether over half of its fixed part is taken. The heaviest owner is left out, so that no single one can make it so.
     pub(super) fn is_crowded(&self) -> bool {
         let ledger = self.ledger.lock();
-        ledger.total - ledger.ranks.last().map_or(0, |(bytes, ..)| *bytes) > self.limit / 2
+        self.shared_use(&ledger) > self.limit / 2 + ledger.ranks.last().map_or(0, |(bytes, ..)| *bytes)
+    }
+
+    fn shared_use(&self, ledger: &Ledger) -> usize {
+        ledger.total.saturating_sub(self.per_owner * ledger.accounts.len())
     }
 }
 
@@ -98,7 +109,7 @@ impl Hold {
                 *held = bytes;
             }
         });
-        while ledger.total > self.room.limit
+        while self.room.shared_use(&ledger) > self.room.limit
             && let Some((_, Reverse(oldest), owner)) = ledger.ranks.last().cloned()
         {
             ledger

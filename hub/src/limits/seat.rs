@@ -18,6 +18,8 @@ const FOR_STRANGERS: usize = 48 << 20;
 const FOR_PROVEN: usize = 144 << 20;
 /// A TLS connection with a long poll on it, as measured.
 const CONNECTION: usize = 24 << 10;
+/// An agent's long poll and its reports. Closing one would cost a handshake for each heartbeat.
+const PER_TOKEN: usize = 2 * CONNECTION;
 /// A request or a response of this size fits the buffers that every connection has.
 pub(crate) const ORDINARY: usize = 4 << 10;
 /// What the read buffers of rustls and hyper can grow to, with the copies of a request's headers.
@@ -34,7 +36,7 @@ pub(crate) struct Seats {
 
 impl Default for Seats {
     fn default() -> Self {
-        Self { strangers: Room::new(FOR_STRANGERS), proven: Room::new(FOR_PROVEN) }
+        Self { strangers: Room::new(FOR_STRANGERS), proven: Room::growing(FOR_PROVEN, PER_TOKEN) }
     }
 }
 
@@ -118,15 +120,10 @@ impl Seat {
         Bytes::from_owner(Unsent { response, seat: self.clone() })
     }
 
-    /// Whether so many clusters are connected that agents should keep only the connection of their long poll.
-    pub(crate) fn is_crowded(&self) -> bool {
-        self.0.proven.is_crowded()
-    }
-
-    /// Whether a new connection would take less memory.
-    pub(crate) fn has_grown(&self) -> bool {
+    /// Whether memory is short, and a new connection would take less of it than this one.
+    pub(crate) fn is_worth_replacing(&self) -> bool {
         let charge = self.0.charge.lock();
-        charge.read_buffers + charge.write_buffer > 0
+        charge.read_buffers + charge.write_buffer > 0 && self.0.proven.is_crowded()
     }
 
     fn change(&self, change: impl FnOnce(&mut Charge)) {
@@ -179,14 +176,29 @@ mod tests {
     #[test]
     fn thousands_of_agents_keep_their_seats_through_floods_with_and_without_a_token() {
         let seats = Seats::default();
-        let agents = Vec::from_iter((0..5000).map(|number| proven(&seats, &number.to_string())));
+        let agents = Vec::from_iter((0..20_000).map(|number| proven(&seats, &(number / 2).to_string())));
 
         let strangers = Vec::from_iter((0..5000).map(|_| stranger(&seats, INGRESS)));
-        let flood = Vec::from_iter((0..5000).map(|_| proven(&seats, "east")));
+        let flood = Vec::from_iter((0..10_000).map(|_| proven(&seats, "east")));
 
         assert_eq!(open(&agents), agents.len());
         assert_eq!(open(&strangers), FOR_STRANGERS / CONNECTION - 1);
-        assert_eq!(open(&flood), FOR_PROVEN / CONNECTION - agents.len());
+        assert_eq!(open(&flood), (FOR_PROVEN + PER_TOKEN) / CONNECTION);
+    }
+
+    #[test]
+    fn only_many_agents_with_large_reports_have_their_connections_replaced() {
+        let replaced = |agents: usize, report: usize| {
+            let seats = Seats::default();
+            let held =
+                Vec::from_iter((0..2 * agents).map(|number| proven(&seats, &(number / 2).to_string())));
+            held.iter().step_by(2).for_each(|seat| seat.note_read(report));
+            held.iter().filter(|seat| seat.is_worth_replacing()).count()
+        };
+        assert_eq!(replaced(10_000, ORDINARY), 0);
+        assert_eq!(replaced(4000, 2 * ORDINARY), 0);
+        assert_eq!(replaced(500, 1 << 20), 0);
+        assert_eq!(replaced(1000, 1 << 20), 1000);
     }
 
     #[test]

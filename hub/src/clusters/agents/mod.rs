@@ -159,21 +159,20 @@ async fn report(
     request: Request,
 ) -> Result<StatusCode, Rejection> {
     let (headers, body) = open(request);
+    let cluster = agents.admit(&headers, &seat).await?;
     let stored = async {
-        let cluster = agents.admit(&headers, &seat).await?;
         let (upload, turn): (Upload, _) = agents.budget.json(&cluster, body).await?;
         bounds::check(&agents.zone, &upload)?;
-        agents.callers.note_report(&cluster);
+        agents.callers.note(&cluster);
         // A write that has started outlives a caller who hangs up, and so must its turn.
         let store = Arc::clone(&agents).store(headers, upload).inspect(|_| drop(turn)).boxed();
-        let stored = agents.writes.submit(&cluster, store).await;
-        // The agent's pause begins only now, and its time in the queue must not count as silence.
-        agents.callers.note_report(&cluster);
-        stored?
+        agents.writes.submit(&cluster, store).await?
     };
     let stored: Result<(), Rejection> = stored.await;
-    if let Err(Rejection::Busy(_) | Rejection::Body(BadBody::Busy)) = stored {
-        agents.callers.note_refusal();
+    // The time that the hub kept the agent waiting is not silence. An agent whose reports are bad must not seem well.
+    if matches!(stored, Ok(()) | Err(Rejection::Busy(_) | Rejection::Api(_) | Rejection::Body(BadBody::Busy)))
+    {
+        agents.callers.note(&cluster);
     }
     stored.map(|()| StatusCode::NO_CONTENT)
 }
@@ -185,7 +184,6 @@ async fn desired(
 ) -> Result<Response, Rejection> {
     let (headers, _) = open(request);
     let cluster = agents.admit(&headers, &seat).await?;
-    agents.callers.note_poll(&cluster);
     let mailbox = agents.index.subscriptions.mailbox(&cluster);
     let (mut desired, mut stored) = (mailbox.desired.subscribe(), mailbox.stored.subscribe());
     let known = headers.get(IF_NONE_MATCH).and_then(|version| version.to_str().ok());

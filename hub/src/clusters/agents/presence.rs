@@ -46,26 +46,11 @@ fn mark(cluster: &str) -> String {
 
 /// The clusters whose agents have called this replica since it last wrote its Lease.
 #[derive(Default)]
-pub(super) struct Callers {
-    clusters: WorkQueue<String>,
-    last_refusal: Mutex<Option<Instant>>,
-}
+pub(super) struct Callers(WorkQueue<String>);
 
 impl Callers {
-    pub(super) fn note_report(&self, cluster: &str) {
-        self.clusters.add(cluster.into());
-    }
-
-    /// This replica was too busy for a report.
-    pub(super) fn note_refusal(&self) {
-        *self.last_refusal.lock() = Some(Instant::now());
-    }
-
-    /// A poll counts only while reports may not get through. Otherwise an agent that cannot report would seem well.
-    pub(super) fn note_poll(&self, cluster: &str) {
-        if self.last_refusal.lock().is_some_and(|time| time.elapsed() < SILENCE) {
-            self.clusters.add(cluster.into());
-        }
+    pub(super) fn note(&self, cluster: &str) {
+        self.0.add(cluster.into());
     }
 }
 
@@ -74,7 +59,7 @@ pub(super) async fn announce(Writer { hub_cluster, hub, .. }: &Writer, callers: 
     let name = hub_cluster.name(&format!("agents-{:08x}", fastrand::u32(..)));
     let params = PatchParams::apply(client::FIELD_MANAGER).force();
     loop {
-        let clusters = callers.clusters.batch(ANNOUNCE_EVERY).await;
+        let clusters = callers.0.batch(ANNOUNCE_EVERY).await;
         if clusters.is_empty() {
             continue;
         }
@@ -84,7 +69,7 @@ pub(super) async fn announce(Writer { hub_cluster, hub, .. }: &Writer, callers: 
         lease.annotations_mut().insert(CALLERS_ANNOTATION.into(), marks.join(","));
         if let Err(error) = hub_cluster.api::<Lease>().patch(&name, &params, &Patch::Apply(lease)).await {
             report_failure("note which agents have called", &error);
-            clusters.into_iter().for_each(|cluster| callers.clusters.add(cluster));
+            clusters.iter().for_each(|cluster| callers.note(cluster));
         }
     }
 }
@@ -230,17 +215,6 @@ mod tests {
         assert_eq!(silent(&mut attendance, &["west"]), [false, false]);
         advance(2 * HEARTBEAT).await;
         assert_eq!(silent(&mut attendance, &["east", "west"]), [false, true]);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_poll_shows_presence_only_while_this_replica_turns_reports_away() {
-        let callers = Callers::default();
-        callers.note_poll("before");
-        callers.note_refusal();
-        callers.note_poll("during");
-        advance(SILENCE).await;
-        callers.note_poll("after");
-        assert_eq!(callers.clusters.batch(ANNOUNCE_EVERY).await, ["during".to_owned()].into());
     }
 
     #[tokio::test(start_paused = true)]

@@ -12,10 +12,7 @@ use axum::{
     http::{HeaderValue, Request, Uri, header::CONNECTION},
     response::Response,
 };
-use fleetgate_shared::{
-    agent::{PATH_PREFIX, REPORT_PATH},
-    listener::Proof,
-};
+use fleetgate_shared::{agent::PATH_PREFIX, listener::Proof};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use rustls::{ServerConfig, server::Acceptor};
@@ -107,8 +104,7 @@ impl Attendant {
                 seat.note_read(HEADER * request.headers().len());
                 request.extensions_mut().insert(seat.clone());
             }
-            let path = request.uri().path();
-            let (is_agents, is_report) = (path.starts_with(PATH_PREFIX), path == REPORT_PATH);
+            let is_agents = request.uri().path().starts_with(PATH_PREFIX);
             let responding = self.router.clone().oneshot(request);
             async move {
                 let Ok(mut response) = responding.await;
@@ -118,9 +114,8 @@ impl Attendant {
                     Standing::Proof(proof) if response.status().is_success() => proof.give(),
                     Standing::Proof(_) => {}
                     Standing::Seat(seat) => {
-                        // When memory is short, close an agent's second connection, which it uses for reports,
-                        // and any whose buffers have grown. That costs a handshake for each report.
-                        is_last |= (is_report || (is_agents && seat.has_grown())) && seat.is_crowded();
+                        // Not an API server's, whose next review would wait for a handshake.
+                        is_last |= is_agents && seat.is_worth_replacing();
                         seat.note_answer();
                         charge(&mut response, seat).await?;
                     }

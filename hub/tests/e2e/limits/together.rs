@@ -156,17 +156,19 @@ async fn all_worst_cases_at_once_fit_the_charts_memory_limit_and_keep_no_other_c
         eventually("the hub knows the token", report).await;
     }
     let note = |what: &str| println!("{what}: {:.0} MiB at the peak", process.peak_memory().unwrap());
-    let report_ends_its_connection = async || {
+    let large_report = report_of(&honest, &format!("{{{}}}", " ".repeat(10_000)));
+    let ends_its_connection = async |report: &str| {
         let mut agent = Kept::new(door.connect().await.unwrap());
-        agent.send(&report).await.unwrap();
+        agent.send(report).await.unwrap();
         agent.response().await.unwrap().0.contains("connection: close")
     };
-    assert!(!report_ends_its_connection().await);
+    assert!(!ends_its_connection(&large_report).await);
     note("before");
 
     let mut agents = crowd(&site, &hub, &east, &tokens).await;
     note("with the agents");
-    assert!(report_ends_its_connection().await, "each agent still holds two connections");
+    assert!(ends_its_connection(&large_report).await, "grown buffers are kept although memory is short");
+    assert!(!ends_its_connection(&report).await, "each heartbeat costs a handshake");
 
     let rounds = Cell::new(0);
     let ordinary = async {
