@@ -32,9 +32,32 @@ pub(crate) struct Mailbox {
     pub(crate) desired: watch::Sender<Desired>,
     /// Signals a change of the cluster's WorkloadCluster or RouteSlices.
     pub(crate) stored: watch::Sender<()>,
+    /// The version that an agent was given for `desired`, until that changes. It spares each poll the hashing.
+    version: Arc<Mutex<Option<String>>>,
 }
 
 impl Mailbox {
+    pub(crate) fn has_version(&self, known: &str) -> bool {
+        self.version.lock().as_deref() == Some(known)
+    }
+
+    /// `version` is that of what `reader` has read last. It is dropped if there has been a change since.
+    pub(crate) fn note_version(&self, reader: &watch::Receiver<Desired>, version: &str) {
+        let held = reader.borrow();
+        if !held.has_changed() {
+            *self.version.lock() = Some(version.into());
+        }
+    }
+
+    /// `change` returns whether it changed anything.
+    fn send(&self, change: impl FnOnce(&mut Desired) -> bool) {
+        self.desired.send_if_modified(|desired| {
+            let differs = change(desired);
+            self.version.lock().take_if(|_| differs);
+            differs
+        });
+    }
+
     /// Whether no task holds it, and it has nothing about any host.
     fn is_unused(&self) -> bool {
         let desired = self.desired.borrow();
@@ -96,7 +119,7 @@ impl Subscriptions {
     /// Replaces the cluster's desired state, except for the per-host entries, which `send_desired_host` maintains.
     /// One that `is_partial` wakes its readers even if it is the same, since the rest may have changed.
     pub(super) fn send_desired(&self, cluster: &str, mut wanted: Desired, is_partial: bool) {
-        self.mailbox(cluster).desired.send_if_modified(|desired| {
+        self.mailbox(cluster).send(|desired| {
             let by_host = (
                 take(&mut desired.grants),
                 take(&mut desired.notices),
@@ -117,7 +140,7 @@ impl Subscriptions {
         desired_host: DesiredHost,
     ) {
         let placement = placement(namespace, host);
-        self.mailbox(cluster).desired.send_if_modified(|desired| {
+        self.mailbox(cluster).send(|desired| {
             set(&mut desired.notices, &placement, desired_host.notices)
                 | set(&mut desired.terms, &placement, desired_host.terms)
                 | set(&mut desired.copies, &placement, desired_host.copy)
@@ -134,4 +157,28 @@ fn set<V: PartialEq>(map: &mut BTreeMap<String, V>, key: &str, value: Option<V>)
         None => map.remove(key),
     };
     differs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_is_known_only_until_the_desired_state_may_have_changed() {
+        let subscriptions = Subscriptions::default();
+        let mailbox = subscriptions.mailbox("east");
+        let mut reader = mailbox.desired.subscribe();
+        mailbox.note_version(&reader, "1");
+        subscriptions.send_desired("east", Desired::default(), false);
+        assert!(mailbox.has_version("1") && !mailbox.has_version("2"));
+
+        subscriptions.send_desired("east", Desired::default(), true);
+        assert!(!mailbox.has_version("1"));
+        mailbox.note_version(&reader, "1");
+        assert!(!mailbox.has_version("1"));
+
+        reader.mark_unchanged();
+        mailbox.note_version(&reader, "2");
+        assert!(mailbox.has_version("2"));
+    }
 }

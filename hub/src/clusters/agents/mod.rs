@@ -198,7 +198,7 @@ async fn desired(
         debouncer.pass(DEBOUNCE).await;
         let changed = tokio::select! {
             biased;
-            _ = desired.changed() => true,
+            _ = desired.changed() => !known.is_some_and(|known| mailbox.has_version(known)),
             _ = stored.changed() => false,
             () = sleep_until(started + LONG_POLL) => break,
             () = shut_down() => break,
@@ -207,10 +207,11 @@ async fn desired(
         let current = current.map(|it| Desired { own_webhooks: agents.index.own_webhooks(&cluster), ..it });
         // Check the token again after every read, so that one revoked during the long poll gets nothing more.
         agents.admit(&headers, &seat).await?;
-        if let Some(desired) = current {
-            let version = digest::of(&[&serde_json::to_vec(&desired).unwrap_or_default()]);
+        if let Some(current) = current {
+            let version = digest::of(&[&serde_json::to_vec(&current).unwrap_or_default()]);
+            mailbox.note_version(&desired, &version);
             if known != Some(&version) {
-                return Ok(Json(Download { version, desired }).into_response());
+                return Ok(Json(Download { version, desired: current }).into_response());
             }
         }
     }

@@ -184,7 +184,7 @@ impl PushedCluster {
         // Record the UID before writing to the cluster. Deregistration takes it as the sign that there is something to
         // clean up.
         pending_status.send_modify(|pending_status| pending_status.cluster_uid = Some(Some(uid.into())));
-        let Mailbox { desired, stored } = pusher.index.subscriptions.mailbox(&self.name);
+        let Mailbox { desired, stored, .. } = pusher.index.subscriptions.mailbox(&self.name);
         // Wait until the UID and any restriction are stored before reporting routes, so that a restricted cluster gets
         // no new host meanwhile.
         let is_restricted = registration.unlisted_project(&pusher.profile.argo_projects).is_some();
