@@ -16,7 +16,7 @@ const NOW: Timestamp = Timestamp::constant(1_900_000_000, 0);
 pub fn import(bytes: &[u8]) {
     let (files, names) = (files(bytes), ["shop.apps.test".into()]);
     if let Ok(ca) = import::parse(&files, &names, NOW) {
-        let given = [&files.certificate, &files.ca].map(|text| pem::certificates(text)).concat();
+        let given = [&*files.certificate, &files.ca].map(pem::certificates).concat();
         let is_given = |der: &[u8]| given.iter().any(|it| it.starts_with(der));
         assert!(pem::certificates(&ca.certificate).iter().all(|der| is_given(der)));
         assert!(pem::certified_key(&ca.certificate, &ca.key).is_some());
@@ -54,5 +54,5 @@ fn files(mut bytes: &[u8]) -> KeyPair {
         bytes = &bytes[..start];
     }
     let text = String::from_utf8_lossy(bytes);
-    KeyPair { certificate: format!("{text}{certificate}"), key: format!("{text}{key}"), ca }
+    KeyPair { certificate: format!("{text}{certificate}"), key: format!("{text}{key}"), ca: ca.into() }
 }

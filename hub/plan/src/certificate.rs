@@ -180,7 +180,7 @@ mod tests {
             owner: "shop".into(),
             issuer: issuer.into(),
             holders: Holders::default(),
-            pair: Arc::new(KeyPair { certificate: "c".into(), key: "k".into(), ca: String::new() }),
+            pair: Arc::new(KeyPair { certificate: "c".into(), key: "k".into(), ca: "".into() }),
             leaf: Some(Leaf {
                 names: Vec::new(),
                 not_before: at(HOUR),

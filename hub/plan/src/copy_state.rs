@@ -24,9 +24,10 @@ pub(crate) fn of(
     let obstacle =
         candidate.map_or(Some(standing), |_| flawed.as_ref().or(plan.answer.unproven.get(cluster)));
     Some(CopyState {
-        unready: obstacle.and_then(|obstacle| cause(plan, obstacle)),
+        unready: obstacle.and_then(|obstacle| cause(plan, obstacle)).map(Box::new),
         unpublished: cause(plan, standing)
-            .or_else(|| has_provider.then(|| at_provider(record, cluster)).flatten()),
+            .or_else(|| has_provider.then(|| at_provider(record, cluster)).flatten())
+            .map(Box::new),
         unprobed: candidate.is_some_and(|candidate| candidate.check.is_none()),
         untried: flawed.is_none() && plan.answer.untried.contains(cluster),
         ignores_weight: candidate.is_some_and(|candidate| candidate.steering.weight.is_some())

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use crate::{Fleet, HUB, Plan, certificate::SourceKey, tenant_namespace, wildcard};
+use crate::{Fleet, HUB, Plan, answer::ByCluster, certificate::SourceKey, tenant_namespace, wildcard};
 
 /// Enough of a cluster's UID to tell it from the next cluster of the same name.
 const UID_PREFIX: usize = 8;
@@ -13,12 +13,17 @@ const REVOKED: &str = "revoked";
 
 /// Each cluster's name and the start of its UID. As an annotation: `east=1f2e3d4c,west=5b6a7988`.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Holders(BTreeMap<String, String>);
+pub struct Holders(ByCluster<String>);
 
 impl Holders {
+    /// Of two entries for one cluster, the later counts.
+    fn of(entries: impl Iterator<Item = (String, String)>) -> Self {
+        Self(BTreeMap::from_iter(entries).into_iter().collect())
+    }
+
     pub fn parse(annotation: &str) -> Self {
         let entries = annotation.split(',').filter_map(|entry| entry.split_once('='));
-        Self(entries.map(|(cluster, uid)| (cluster.into(), uid.into())).collect())
+        Self::of(entries.map(|(cluster, uid)| (cluster.into(), uid.into())))
     }
 
     /// The clusters that ask for the host's key and may have it.
@@ -32,7 +37,7 @@ impl Holders {
             };
             Some((cluster.clone(), uid.chars().take(UID_PREFIX).collect()))
         });
-        Self(holders.collect())
+        Self::of(holders)
     }
 
     pub(crate) fn lists(&self, cluster: &str, fleet: &dyn Fleet) -> bool {
@@ -72,19 +77,19 @@ impl Holders {
     }
 
     pub(crate) fn with(&self, more: &Self) -> Self {
-        Self(self.entries().chain(more.entries()).collect())
+        Self::of(self.entries().chain(more.entries()))
     }
 
     /// Notes that the cluster's copy is deleted. That exposes nothing, unless the cluster is revoked later.
     pub fn with_left(&self, cluster: &str) -> Self {
         // The key of a revoked cluster stays exposed, whatever became of its copy.
         let is_revoked = self.0.get(cluster).is_some_and(|held| held == REVOKED);
-        Self(self.entries().chain((!is_revoked).then(|| (cluster.into(), LEFT.into()))).collect())
+        Self::of(self.entries().chain((!is_revoked).then(|| (cluster.into(), LEFT.into()))))
     }
 
     /// Lists the cluster under a UID that none has. The key then stays exposed even if that cluster comes back.
     pub fn with_revoked(&self, cluster: &str) -> Self {
-        Self(self.entries().chain([(cluster.into(), REVOKED.into())]).collect())
+        Self::of(self.entries().chain([(cluster.into(), REVOKED.into())]))
     }
 
     fn entries(&self) -> impl Iterator<Item = (String, String)> {

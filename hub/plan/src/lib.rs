@@ -147,7 +147,7 @@ pub struct Plan {
     /// The candidates that have no rule for a verified custom host, keyed by that name.
     pub missing_rules: BTreeMap<String, BTreeSet<String>>,
     /// The Ingresses that serve the host, by UID.
-    pub serving: BTreeMap<String, Service>,
+    pub serving: LiteMap<String, Service>,
     /// The TXT values of `_acme-challenge.<host>`.
     pub challenges: BTreeSet<String>,
     /// Those of them that are for the zone's wildcard certificate. Only an apex has any.

@@ -76,6 +76,18 @@ pub(super) struct Update {
     pub(super) parts: BTreeMap<u8, Arc<Digested<Part>>>,
 }
 
+impl Update {
+    /// A whole zone can take tens of megabytes, and a buffer that doubled as it grew would leave as much again behind.
+    pub(super) fn to_json(&self) -> Vec<u8> {
+        let entries = self.parts.values().flat_map(|part| &part.content);
+        let hosts: usize = entries.map(|(host, entry)| host.as_str().len() + entry.json.get().len()).sum();
+        let mut json = Vec::with_capacity(hosts + hosts / 8);
+        // Neither writing to memory nor these types can fail.
+        let _ = serde_json::to_writer(&mut json, self);
+        json
+    }
+}
+
 /// The hub computes every digest, so a name server that drops an unknown field still agrees with it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Digested<T> {

@@ -133,10 +133,10 @@ pub struct Desired {
 pub struct CopyState {
     /// Why the copy could not serve a request, apart from its endpoints.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub unready: Option<Cause>,
+    pub unready: Option<Box<Cause>>,
     /// Why the copy is not in the host's answer.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub unpublished: Option<Cause>,
+    pub unpublished: Option<Box<Cause>>,
     /// The cluster's probes, or this copy's, are turned off.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unprobed: bool,
@@ -220,7 +220,7 @@ pub fn placement(namespace: &str, host: &Host) -> String {
 pub struct KeyPair {
     pub certificate: String,
     pub key: String,
-    pub ca: String,
+    pub ca: Arc<str>,
 }
 
 impl KeyPair {
@@ -228,16 +228,16 @@ impl KeyPair {
         let bytes =
             |key: &str| secret.data.as_ref().and_then(|data| data.get(key)).map(|entry| entry.0.clone());
         let text = |key: &str| String::from_utf8(bytes(key).unwrap_or_default()).unwrap_or_default();
-        Self { certificate: text("tls.crt"), key: text("tls.key"), ca: text("ca.crt") }
+        Self { certificate: text("tls.crt"), key: text("tls.key"), ca: text("ca.crt").into() }
     }
 
     pub fn to_secret(&self, metadata: ObjectMeta) -> Secret {
-        let entries = [("tls.crt", &self.certificate), ("tls.key", &self.key), ("ca.crt", &self.ca)];
+        let entries = [("tls.crt", &*self.certificate), ("tls.key", &self.key), ("ca.crt", &self.ca)];
         let data = entries.into_iter().filter(|(_, pem)| !pem.is_empty());
         Secret {
             metadata,
             type_: Some("kubernetes.io/tls".into()),
-            data: Some(data.map(|(key, pem)| (key.to_owned(), ByteString(pem.clone().into()))).collect()),
+            data: Some(data.map(|(key, pem)| (key.to_owned(), ByteString(pem.into()))).collect()),
             ..Secret::default()
         }
     }

@@ -15,6 +15,7 @@ use kube::{
     Config,
     client::{Body, ClientBuilder, ConfigExt, DynBody},
 };
+use rustls::client::Resumption;
 use tower::{BoxError, ServiceBuilder, ServiceExt, timeout::Timeout, util::BoxService};
 use tower_http::timeout::ResponseBodyTimeoutLayer;
 
@@ -38,8 +39,10 @@ pub(super) fn builder(config: Config) -> kube::Result<ClientBuilder<Stack>> {
     tcp.enforce_http(false);
     // A request's headers and body are separate frames, and the second would wait for the first's acknowledgement.
     tcp.set_nodelay(true);
-    let mut tls =
-        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    let mut tls = config.rustls_client_config()?;
+    // The connection lasts, and a cache of sessions would take 15 KiB for each cluster.
+    tls.resumption = Resumption::disabled();
+    let mut tls = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
     if let Some(name) = config.tls_server_name.clone() {
         let name = name.try_into().map_err(|error| kube::Error::Service(BoxError::from(error)))?;
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));

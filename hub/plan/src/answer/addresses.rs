@@ -18,7 +18,7 @@ pub enum Lookup {
 }
 
 pub(super) fn resolve(
-    targets: &BTreeSet<String>,
+    targets: &[String],
     last_published: Option<&BTreeSet<IpAddr>>,
     observed: &dyn Observations,
     answer: &mut Answer,

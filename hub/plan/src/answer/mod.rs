@@ -60,8 +60,8 @@ pub struct Candidates {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Candidate {
-    /// IP addresses, and names of load balancers.
-    pub targets: BTreeSet<String>,
+    /// IP addresses, and names of load balancers. Sorted, so that every replica computes the same digest.
+    pub targets: Vec<String>,
     /// `None` for a cluster that is not probed.
     pub check: Option<HealthCheck>,
     pub is_drained: bool,

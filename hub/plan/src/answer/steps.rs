@@ -28,6 +28,7 @@ pub fn of(candidates: &Candidates, observed: &dyn Observations) -> Answer {
     answer.ttl = candidates.clusters.values().filter_map(|candidate| candidate.steering.ttl).min();
     keep_reserves(&mut answer);
     answer.placements = nearest::placements(candidates, &chosen, &answer);
+    answer.targets.shrink_to_fit();
     answer
 }
 

@@ -72,7 +72,7 @@ pub(crate) fn select<'a>(facts: &Facts<'_>, owned: &Owned<'a>, plan: &mut Plan) 
         let default = WorkloadClusterSpec::default();
         let spec = facts.fleet.cluster(cluster).map_or(&default, |cluster| &cluster.spec);
         let candidate = Candidate {
-            targets: targets(facts, spec, &serving, plan).into_iter().collect(),
+            targets: Vec::from_iter(BTreeSet::from_iter(targets(facts, spec, &serving, plan))),
             check: Some(check_for(&serving)).filter(|check| spec.probes && !check.off),
             is_drained: spec.drained,
             priority: spec.priority,
@@ -94,7 +94,8 @@ pub(crate) fn select<'a>(facts: &Facts<'_>, owned: &Owned<'a>, plan: &mut Plan) 
 impl Selection<'_> {
     /// Completes the plan once it has its answer.
     pub(crate) fn conclude(self, plan: &mut Plan) {
-        plan.candidates = Some(self.candidates.into());
+        // A clone has no spare capacity.
+        plan.candidates = Some(self.candidates.clone().into());
         plan.answer.standings.extend(self.excluded);
         flaw::end_last_resorts(plan);
         for (cluster, route, has_address) in self.serving {

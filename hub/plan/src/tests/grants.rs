@@ -19,7 +19,7 @@ fn key(owner: &str, holders: &str) -> SourceKey {
         owner: owner.into(),
         issuer: "builtin".into(),
         holders: Holders::parse(holders),
-        pair: Arc::new(KeyPair { certificate: "c".into(), key: "k".into(), ca: String::new() }),
+        pair: Arc::new(KeyPair { certificate: "c".into(), key: "k".into(), ca: "".into() }),
         leaf: Some(Leaf {
             names: Vec::new(),
             not_before: at(0),

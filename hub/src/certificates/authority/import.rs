@@ -34,7 +34,7 @@ pub(crate) fn read(directory: &Path, names: &[String], now: Timestamp) -> anyhow
     let files = KeyPair {
         certificate: text("tls.crt", "x509")?,
         key: text("tls.key", "pkey")?,
-        ca: ca.unwrap_or_default(),
+        ca: ca.unwrap_or_default().into(),
     };
     parse(&files, names, now)
 }

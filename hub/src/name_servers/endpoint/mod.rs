@@ -6,9 +6,9 @@ mod statuses;
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Json, Router,
+    Router,
     extract::{Extension, Request, State},
-    http::{HeaderMap, StatusCode},
+    http::{HeaderMap, StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
     routing::post,
 };
@@ -176,7 +176,7 @@ async fn follow(
         // Check the token after the read, so that one revoked during the long poll gets nothing more.
         endpoint.authenticate(&headers).await?;
         if let Some(update) = update {
-            return Ok(Json(update).into_response());
+            return Ok(([(CONTENT_TYPE, "application/json")], update.to_json()).into_response());
         }
     }
     Ok(StatusCode::NO_CONTENT.into_response())

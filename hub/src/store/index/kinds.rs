@@ -182,7 +182,15 @@ impl Indexed for Secret {
         source::read(&self)
     }
 
-    fn absorb(index: &Index, state: &mut State, change: Change<Arc<SourceKey>>) -> Touched {
+    fn absorb(index: &Index, state: &mut State, mut change: Change<Arc<SourceKey>>) -> Touched {
+        // Most keys have the same CA, which is a third of their size.
+        let mut common = state.keys.values().next().map(|key| Arc::clone(&key.pair.ca));
+        for pair in change.values_mut().filter_map(|key| Arc::get_mut(&mut Arc::get_mut(key)?.pair)) {
+            let common = common.get_or_insert_with(|| Arc::clone(&pair.ca));
+            if *common == pair.ca {
+                pair.ca = Arc::clone(common);
+            }
+        }
         state
             .keys
             .apply(change)

@@ -143,8 +143,8 @@ mod tests {
             "gone" => return Vec::new(),
             "unknown" => None,
             "Ready" => Some(CopyState::default()),
-            "Standby" => Some(CopyState { unpublished: cause, ..CopyState::default() }),
-            _ => Some(CopyState { unready: cause, ..CopyState::default() }),
+            "Standby" => Some(CopyState { unpublished: cause.map(Box::new), ..CopyState::default() }),
+            _ => Some(CopyState { unready: cause.map(Box::new), ..CopyState::default() }),
         };
         vec![Status {
             kind: Default::default(),

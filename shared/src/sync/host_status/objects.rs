@@ -92,8 +92,9 @@ pub(super) fn wanted(assignment: &Assignment, status: &Status, stored: Option<Ma
         ..OwnerReference::default()
     }]);
 
-    let pending =
-        || Some(Cause::new("Pending", "It has not been checked yet. If that lasts, the hub may be down."));
+    let pending = || {
+        Some(Cause::new("Pending", "It has not been checked yet. If that lasts, the hub may be down.").into())
+    };
     let CopyState { unready, unpublished, unprobed, ignores_weight, .. } = (status.state.clone())
         .unwrap_or_else(|| CopyState { unready: pending(), unpublished: pending(), ..CopyState::default() });
     let ready = if unprobed {

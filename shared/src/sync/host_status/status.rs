@@ -49,7 +49,7 @@ impl Status {
     fn of(route: &Route, scope: &Scope, desired: &Desired) -> Option<Self> {
         let host = scope.host_of(&scope.sameness.cluster, route)?;
         let hubs = desired.copies.get(&placement(&route.namespace, &host));
-        let state = match (obstacle(route, &host, desired), hubs) {
+        let state = match (obstacle(route, &host, desired).map(Box::new), hubs) {
             (Some(cause), Some(hubs)) => Some(CopyState { unready: Some(cause), ..hubs.clone() }),
             (Some(cause), None) => Some(CopyState {
                 unready: Some(cause.clone()),

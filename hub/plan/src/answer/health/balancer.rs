@@ -5,7 +5,7 @@
 //! them by the load balancer's [`key`] as well as by address.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     net::{IpAddr, SocketAddr},
 };
 
@@ -39,11 +39,7 @@ pub(crate) fn withdrawals<'a>(notes: impl Iterator<Item = &'a ProbeNote>) -> BTr
 }
 
 /// The name among `targets` that `ip` comes from. While a name is unresolved, its last published addresses stand in.
-pub(super) fn name_of<'a>(
-    ip: IpAddr,
-    targets: &'a BTreeSet<String>,
-    observed: &dyn Observations,
-) -> Option<&'a str> {
+pub(super) fn name_of<'a>(ip: IpAddr, targets: &'a [String], observed: &dyn Observations) -> Option<&'a str> {
     let mut unresolved = None;
     for target in targets {
         match (target.parse::<IpAddr>(), observed.lookup(target)) {

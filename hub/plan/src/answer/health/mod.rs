@@ -83,7 +83,7 @@ pub struct Memory {
 pub(super) fn not_failing(
     candidates: &Candidates,
     observed: &dyn Observations,
-    targets: &BTreeSet<String>,
+    targets: &[String],
     addresses: &BTreeSet<IpAddr>,
     check: &HealthCheck,
     answer: &mut Answer,

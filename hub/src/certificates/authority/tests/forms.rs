@@ -75,7 +75,7 @@ fn a_chain_may_come_in_any_order_and_may_end_in_ca_crt() {
         (vec![&own], vec![&top, &middle]),
     ] {
         gives(&listed.concat(), &key, &above.concat(), &chain);
-        let files = KeyPair { certificate: listed.concat(), key: key.clone(), ca: above.concat() };
+        let files = KeyPair { certificate: listed.concat(), key: key.clone(), ca: above.concat().into() };
         let issued = stored(&files, &[]).signer.issue(vec!["a.test".into()], Duration::from_secs(60), day(1));
         assert_eq!(fingerprints(&issued.unwrap().certificate)[1..], fingerprints(&chain)[..2]);
     }
@@ -84,7 +84,7 @@ fn a_chain_may_come_in_any_order_and_may_end_in_ca_crt() {
 #[test]
 fn the_root_in_ca_crt_stays_through_a_switch_and_goes_with_the_old_ca() {
     let [top, middle, _] = three();
-    let (present, next) = (KeyPair { ca: top.pem(), ..pair(&middle) }, own(2000));
+    let (present, next) = (KeyPair { ca: top.pem().into(), ..pair(&middle) }, own(2000));
     let switching = rotate(&stored(&present, &[]), Some(next.clone()), true).unwrap();
     let switched = switching.switched(day(1)).unwrap();
     assert_eq!(switched.bundle(), middle.pem() + &top.pem() + &next.certificate);
