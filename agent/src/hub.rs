@@ -1,4 +1,4 @@
-//! The HTTP client for the hub. It is rebuilt after every failure, and whenever the trusted CAs change.
+//! The HTTP client for the hub. It is rebuilt after a failure, and whenever the trusted CAs change.
 
 use anyhow::Context;
 use fleetgate_shared::{agent::UID_HEADER, hub_client::Access, trust::Delivered};

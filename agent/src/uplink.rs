@@ -34,13 +34,13 @@ pub(crate) struct Uplink<'a> {
 impl Uplink<'_> {
     pub(crate) async fn download(&self, desired: &watch::Sender<Desired>) -> Infallible {
         let mut connection = Connection::new(self, "desired");
-        let (mut version, mut debouncer) = (String::new(), Debouncer::default());
+        let (mut version, mut debouncer) = (String::from("none"), Debouncer::default());
         let url = format!("{}{DESIRED_PATH}", self.hub.url);
         loop {
             debouncer.pass(DEBOUNCE).await;
-            // A new client sends a version that never matches, so the hub answers at once instead of holding a long
+            // After a failure, send a version that never matches, so the hub answers at once instead of holding a long
             // poll. The agent then knows immediately that it is connected.
-            let known = if connection.client.is_some() { version.as_str() } else { "none" };
+            let known = if connection.last_failure.is_none() { version.as_str() } else { "none" };
             let answer =
                 connection.call(|client| client.get(&url).header(IF_NONE_MATCH, known), changes).await;
             self.health.connected.set(answer.is_some().into());
@@ -143,16 +143,15 @@ impl<'a> Connection<'a> {
                     hub.connect(&delivered.unwrap_or_default(), uid)?
                 }
             };
-            let body = hub_client::send(request(&client)).await?;
-            anyhow::Ok((client, read(&body)?))
+            read(&hub_client::send(request(self.client.insert(client))).await?)
         };
         match attempt.await {
-            Ok((client, answer)) => {
+            Ok(answer) => {
                 health.requests.with_label_values(&[self.name, "ok"]).inc();
                 if self.last_failure.take().is_some() {
                     tracing::info!(call = self.name, "the hub answers again");
                 }
-                (self.client, self.backoff, self.is_refused) = (Some(client), Backoff::default(), false);
+                (self.backoff, self.is_refused) = (Backoff::default(), false);
                 Some(answer)
             }
             Err(error) => {
@@ -163,8 +162,10 @@ impl<'a> Connection<'a> {
     }
 
     async fn fail(&mut self, error: anyhow::Error) {
-        let (status, cause) =
-            (error.downcast_ref::<Refusal>().map(|refusal| refusal.status), format!("{error:#}"));
+        let refusal = error.downcast_ref::<Refusal>();
+        // A new client reads the token again, and may reach another replica. But its handshake would add to an overload.
+        self.client.take_if(|_| !refusal.is_some_and(|it| it.is_postponed));
+        let (status, cause) = (refusal.map(|it| it.status), format!("{error:#}"));
         let refused = matches!(status, Some(401 | 403));
         self.uplink
             .health
@@ -198,16 +199,17 @@ impl<'a> Connection<'a> {
 
 #[cfg(test)]
 mod tests {
+    use axum::{http::StatusCode, response::IntoResponse};
     use fleetgate_shared::{https, hub_client::Access};
     use tokio::net::TcpListener;
 
     use super::*;
 
-    #[tokio::test]
-    async fn an_answer_that_cannot_be_read_is_a_failed_call() {
+    /// After one call that gets `answer`: its failure, and whether the client is kept.
+    async fn after(answer: impl IntoResponse + Clone + Send + Sync + 'static) -> (String, bool) {
         let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", socket.local_addr().unwrap());
-        tokio::spawn(axum::serve(socket, axum::Router::new().fallback(async || "<html>")).into_future());
+        tokio::spawn(axum::serve(socket, axum::Router::new().fallback(async move || answer)).into_future());
         let access = Access { ca_file: None, token_file: "unread".into() };
         let (hub, health) =
             (Hub { url, access, delivered: watch::Sender::new(None) }, Health::new().unwrap());
@@ -220,6 +222,21 @@ mod tests {
 
         let calls = |outcome| health.requests.with_label_values(&["desired", outcome]).get();
         assert_eq!((calls("ok"), calls("failed")), (0, 1));
-        assert!(connection.last_failure.unwrap().contains("not one that this agent understands"));
+        (connection.last_failure.unwrap(), connection.client.is_some())
+    }
+
+    #[tokio::test]
+    async fn an_answer_that_cannot_be_read_is_a_failed_call() {
+        assert_eq!(
+            after("<html>").await,
+            ("its answer is not one that this agent understands".into(), false)
+        );
+    }
+
+    #[tokio::test]
+    async fn only_a_hub_that_asks_for_a_pause_is_called_again_on_the_same_connection() {
+        let (unavailable, failure) = (StatusCode::SERVICE_UNAVAILABLE, "the server answered HTTP 503");
+        assert_eq!(after((unavailable, [("retry-after", "0")])).await, (failure.into(), true));
+        assert_eq!(after(unavailable).await, (failure.into(), false));
     }
 }

@@ -65,6 +65,8 @@ fn read(flag: &str, file: &Path) -> anyhow::Result<String> {
 #[error("{cause}")]
 pub struct Refusal {
     pub status: u16,
+    /// The server has asked for the call again after a pause, which is over.
+    pub is_postponed: bool,
     cause: String,
 }
 
@@ -85,5 +87,5 @@ pub async fn send(request: RequestBuilder) -> anyhow::Result<String> {
     } else {
         shortened(&message)
     };
-    Err(Refusal { status: status.as_u16(), cause }.into())
+    Err(Refusal { status: status.as_u16(), is_postponed: delay.is_some(), cause }.into())
 }

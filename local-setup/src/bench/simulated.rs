@@ -28,6 +28,8 @@ use crate::{
 
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(15);
 const REPEAT: Duration = Duration::from_secs(2);
+/// What a busy hub asks for.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 const GATHER: Duration = Duration::from_millis(20);
 
 pub(super) struct SimulatedAgent {
@@ -149,7 +151,11 @@ impl Line {
         loop {
             let attempt =
                 request(again).bearer_auth(&self.token).header("fleetgate-cluster-uid", &self.cluster_uid);
-            if let Ok(body) = async { attempt.send().await?.error_for_status()?.bytes().await }.await {
+            let response = attempt.send().await;
+            if response.as_ref().is_ok_and(|it| it.headers().contains_key(header::RETRY_AFTER)) {
+                sleep(RETRY_AFTER).await;
+            }
+            if let Ok(body) = async { response?.error_for_status()?.bytes().await }.await {
                 return body.into();
             }
             let jitter = random::<1>().map_or(0.0, |[byte]| f64::from(byte) / 1024.0);

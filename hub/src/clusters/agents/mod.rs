@@ -11,7 +11,10 @@ use axum::{
     Json, Router,
     body::Body,
     extract::{Extension, Request, State},
-    http::{HeaderMap, StatusCode, header::IF_NONE_MATCH},
+    http::{
+        HeaderMap, StatusCode,
+        header::{IF_NONE_MATCH, RETRY_AFTER},
+    },
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -96,7 +99,15 @@ impl IntoResponse for Rejection {
                 StatusCode::SERVICE_UNAVAILABLE
             }
         };
-        body::refusal(code, &self)
+        let retry_after = self.is_overload().then_some([(RETRY_AFTER, "1")]);
+        (retry_after, body::refusal(code, &self)).into_response()
+    }
+}
+
+impl Rejection {
+    /// Whether the same call should work here soon.
+    fn is_overload(&self) -> bool {
+        matches!(self, Self::Busy(_) | Self::Body(BadBody::Busy) | Self::Starting)
     }
 }
 
@@ -170,8 +181,7 @@ async fn report(
     };
     let stored: Result<(), Rejection> = stored.await;
     // The time that the hub kept the agent waiting is not silence. An agent whose reports are bad must not seem well.
-    if matches!(stored, Ok(()) | Err(Rejection::Busy(_) | Rejection::Api(_) | Rejection::Body(BadBody::Busy)))
-    {
+    if stored.as_ref().err().is_none_or(|it| it.is_overload() || matches!(it, Rejection::Api(_))) {
         agents.callers.note(&cluster);
     }
     stored.map(|()| StatusCode::NO_CONTENT)
