@@ -1,7 +1,7 @@
 //! Which clusters were ever given a key. A cluster is recorded as a holder before it gets the key, so the hub
 //! always knows when a key has to be replaced.
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
 use crate::{Fleet, HUB, Plan, answer::ByCluster, certificate::SourceKey, tenant_namespace, wildcard};
 
@@ -16,14 +16,9 @@ const REVOKED: &str = "revoked";
 pub struct Holders(ByCluster<String>);
 
 impl Holders {
-    /// Of two entries for one cluster, the later counts.
-    fn of(entries: impl Iterator<Item = (String, String)>) -> Self {
-        Self(BTreeMap::from_iter(entries).into_iter().collect())
-    }
-
     pub fn parse(annotation: &str) -> Self {
         let entries = annotation.split(',').filter_map(|entry| entry.split_once('='));
-        Self::of(entries.map(|(cluster, uid)| (cluster.into(), uid.into())))
+        Self(entries.map(|(cluster, uid)| (cluster.into(), uid.into())).collect())
     }
 
     /// The clusters that ask for the host's key and may have it.
@@ -37,7 +32,7 @@ impl Holders {
             };
             Some((cluster.clone(), uid.chars().take(UID_PREFIX).collect()))
         });
-        Self::of(holders)
+        Self(holders.collect())
     }
 
     pub(crate) fn lists(&self, cluster: &str, fleet: &dyn Fleet) -> bool {
@@ -77,19 +72,19 @@ impl Holders {
     }
 
     pub(crate) fn with(&self, more: &Self) -> Self {
-        Self::of(self.entries().chain(more.entries()))
+        Self(self.entries().chain(more.entries()).collect())
     }
 
     /// Notes that the cluster's copy is deleted. That exposes nothing, unless the cluster is revoked later.
     pub fn with_left(&self, cluster: &str) -> Self {
         // The key of a revoked cluster stays exposed, whatever became of its copy.
         let is_revoked = self.0.get(cluster).is_some_and(|held| held == REVOKED);
-        Self::of(self.entries().chain((!is_revoked).then(|| (cluster.into(), LEFT.into()))))
+        Self(self.entries().chain((!is_revoked).then(|| (cluster.into(), LEFT.into()))).collect())
     }
 
     /// Lists the cluster under a UID that none has. The key then stays exposed even if that cluster comes back.
     pub fn with_revoked(&self, cluster: &str) -> Self {
-        Self::of(self.entries().chain([(cluster.into(), REVOKED.into())]))
+        Self(self.entries().chain([(cluster.into(), REVOKED.into())]).collect())
     }
 
     fn entries(&self) -> impl Iterator<Item = (String, String)> {

@@ -11,6 +11,7 @@ use std::{
     net::IpAddr,
 };
 
+use litemap::LiteMap;
 use model::{
     api::WorkloadClusterSpec,
     route::{HealthCheck, KeyState, Route},
@@ -98,17 +99,17 @@ impl Selection<'_> {
         plan.candidates = Some(self.candidates.clone().into());
         plan.answer.standings.extend(self.excluded);
         flaw::end_last_resorts(plan);
-        for (cluster, route, has_address) in self.serving {
+        let answer = &plan.answer;
+        let serving = self.serving.into_iter().filter(|(cluster, route, _)| {
             let is_out =
-                matches!(plan.answer.standings.get(cluster), Some(Standing::Flawed(_) | Standing::Drained));
-            if !is_out && !route.namespace_terminating {
-                let is_reachable = has_address && plan.answer.is_reachable(cluster);
-                plan.serving.insert(
-                    route.uid.clone(),
-                    if is_reachable { Service::Reachable } else { Service::WithoutAddress },
-                );
-            }
-        }
+                matches!(answer.standings.get(*cluster), Some(Standing::Flawed(_) | Standing::Drained));
+            !is_out && !route.namespace_terminating
+        });
+        // Collected at once, since inserting UIDs one by one would move half of the list for each.
+        plan.serving = LiteMap::from_iter(serving.map(|(cluster, route, has_address)| {
+            let is_reachable = has_address && answer.is_reachable(cluster);
+            (route.uid.clone(), if is_reachable { Service::Reachable } else { Service::WithoutAddress })
+        }));
     }
 }
 

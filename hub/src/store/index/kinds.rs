@@ -183,12 +183,12 @@ impl Indexed for Secret {
     }
 
     fn absorb(index: &Index, state: &mut State, mut change: Change<Arc<SourceKey>>) -> Touched {
-        // Most keys have the same CA, which is a third of their size.
-        let mut common = state.keys.values().next().map(|key| Arc::clone(&key.pair.ca));
-        for pair in change.values_mut().filter_map(|key| Arc::get_mut(&mut Arc::get_mut(key)?.pair)) {
-            let common = common.get_or_insert_with(|| Arc::clone(&pair.ca));
-            if *common == pair.ca {
-                pair.ca = Arc::clone(common);
+        let pairs = change.values_mut().filter_map(|key| Arc::get_mut(&mut Arc::get_mut(key)?.pair));
+        for pair in pairs.filter(|pair| !pair.ca.is_empty()) {
+            if pair.ca == state.last_ca {
+                pair.ca = Arc::clone(&state.last_ca);
+            } else {
+                state.last_ca = Arc::clone(&pair.ca);
             }
         }
         state

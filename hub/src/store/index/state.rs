@@ -40,6 +40,8 @@ pub(crate) struct State {
     pub(super) records: Table<Arc<DNSRecord>>,
     pub(super) certificates: Table<Arc<Certificate>>,
     pub(super) keys: Table<Arc<SourceKey>>,
+    /// The CA of the key that came last. Most keys have the same one, and share it.
+    pub(super) last_ca: Arc<str>,
     pub(super) clusters: Table<Arc<WorkloadCluster>>,
     /// The WorkloadClusters of registered Secrets that someone has deleted. Each counts until the leader has made it again.
     pub(super) deleted_clusters: HashMap<String, Arc<WorkloadCluster>>,
