@@ -13,7 +13,7 @@ use fleetgate_shared::{
     host_naming::{Host, Zone, is_label},
 };
 use jiff::Timestamp;
-use plan::{holders::Holders, issuer::Choice, slices};
+use plan::{holders::Holders, issuer::Choice, removals::selector, slices};
 
 use crate::scope;
 
@@ -37,6 +37,10 @@ pub fn all(bytes: &[u8]) {
     }
     let holders = Holders::parse(&text);
     assert_eq!(Holders::parse(&holders.to_string()), holders);
+    let (first, second) = text.split_once('\n').unwrap_or((&text, ""));
+    assert!(selector::includes(first, first) && selector::includes("", first));
+    // A selector that asks for nothing is the widest.
+    assert!(!selector::includes(first, second) || first.trim().is_empty() || !second.trim().is_empty());
 }
 
 fn is_in_zone(host: &Host) -> bool {

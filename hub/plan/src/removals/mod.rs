@@ -12,7 +12,7 @@ mod flags;
 mod hosts;
 mod ledger;
 mod policies;
-mod selector;
+pub mod selector;
 #[cfg(test)]
 mod tests;
 pub mod zones;

@@ -11,7 +11,7 @@ enum Test<'a> {
 }
 
 /// Whether `wider` selects everything that `narrower` selects. In doubt, it does not.
-pub(super) fn includes(wider: &str, narrower: &str) -> bool {
+pub fn includes(wider: &str, narrower: &str) -> bool {
     let known = requirements(narrower);
     requirements(wider)
         .iter()
