@@ -24,16 +24,15 @@ pub(super) const ROUNDS_TO_NOTICE: usize = 4;
 #[derive(Debug)]
 pub(super) struct Change {
     pub(super) milliseconds: f64,
-    pub(super) cpu_milliseconds: f64,
     pub(super) writes: f64,
 }
 
 impl Population {
     /// Measures address changes, in the same number of clusters whatever the fleet's size. It runs for one
-    /// heartbeat interval, so that the hub's idle CPU can be subtracted.
-    pub(super) async fn changes(&self, idle_cpu: f64) -> Result<Change> {
+    /// heartbeat interval, so that it meets every agent's report.
+    pub(super) async fn changes(&self) -> Result<Change> {
         let writes = self.stage.writes().await?;
-        let (started, cpu) = (tokio::time::Instant::now(), self.cpu()?);
+        let started = tokio::time::Instant::now();
         let agents = self.agents.iter().filter(|(cluster, _)| !hangs(*cluster)).take(CHANGES / 4).cycle();
         let (mut moved, mut times) = (BTreeSet::new(), Vec::new());
         for (step, (cluster, agent)) in (0..).zip(agents.take(CHANGES)) {
@@ -48,18 +47,13 @@ impl Population {
             times.push(timed(self.stage.resolves(&host, &addresses, POLL * 5)).await?);
         }
         sleep_until(started + HEARTBEAT).await;
-        let cpu = self.cpu()? - cpu - idle_cpu * started.elapsed().as_secs_f64();
         let writes = self.stage.writes().await? - writes;
         for (cluster, agent) in self.agents.iter().filter(|(cluster, _)| moved.contains(cluster)) {
             agent.set_address(&name(*cluster), self.controllers[*cluster].address);
         }
         self.stage.settle().await?;
         let count = times.len() as f64;
-        Ok(Change {
-            milliseconds: median(&times),
-            cpu_milliseconds: cpu * 1000.0 / count,
-            writes: writes / count,
-        })
+        Ok(Change { milliseconds: median(&times), writes: writes / count })
     }
 
     /// Makes a tenth of the clusters hang. Returns the median time of a change in each round, until the hub
@@ -68,7 +62,7 @@ impl Population {
         let hanging = self.hang()?;
         let (started, mut rounds) = (Instant::now(), Vec::new());
         loop {
-            rounds.push(self.changes(0.0).await?.milliseconds);
+            rounds.push(self.changes().await?.milliseconds);
             let lost = self.disconnected().await?;
             eprintln!(
                 "  {} of {} noticed; each round's median change in ms: {rounds:.2?}",

@@ -69,7 +69,7 @@ impl Population {
                 Ok(())
             })
             .await?;
-        let change = self.tell("one change", self.changes(idle.load()).await?)?;
+        let change = self.tell("one change", self.changes().await?)?;
 
         let first_peak = self.peak_memory()?;
         let restart = self.tell("restart", self.restart().await?)?;

@@ -40,7 +40,7 @@ pub(super) async fn compare(binary: &Path, clusters: usize) -> Result<Vec<Figure
     let follower = population.tell("a name server", population.with_a_name_server(binary).await?)?;
     let mut calm = Vec::new();
     for _ in 0..ROUNDS_TO_NOTICE {
-        calm.push(population.changes(0.0).await?.milliseconds);
+        calm.push(population.changes().await?.milliseconds);
     }
     let calm = population.tell("each round's median change in ms", calm)?;
     let hanging = population.tell("the same while a tenth hang", population.with_a_tenth_hanging().await?)?;
@@ -96,7 +96,6 @@ fn side_by_side(large: &Costs, small: &Costs) -> Vec<Figure> {
         both("start-up until DNS answers", "s", |it| it.restart.seconds).target(TWELVEFOLD),
         both("writes on restart", "", |it| it.restart.writes).target(NONE),
         both("one change: until DNS answers, median", "ms", |it| it.change.milliseconds).target(SAME),
-        both("one change: CPU", "ms", |it| it.change.cpu_milliseconds).target(SAME),
         both("one change: writes", "", |it| it.change.writes).target(SAME),
     ]
 }

@@ -16,7 +16,7 @@ impl Population {
     /// The name server fetches the zone, follows a round of changes, and starts again from its stored copy.
     pub(super) async fn with_a_name_server(&self, binary: &Path) -> Result<Follower> {
         let server = self.stage.name_server(binary, "bench").await?;
-        self.changes(0.0).await?;
+        self.changes().await?;
         self.all_resolve(&server).await?;
         let everywhere = self.answers_everywhere(&server).await?;
         let first_peak = server.process().peak_memory()?;
