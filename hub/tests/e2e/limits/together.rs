@@ -19,7 +19,7 @@ use super::{
     *,
 };
 
-/// The hub sees a token and an address, so a few tokens stand for all of these agents.
+/// These fill most of the room that tokens share. A token for each would bring room of its own, as a large fleet does.
 const AGENTS: usize = 4200;
 const TOKENS: usize = 6;
 
