@@ -33,6 +33,8 @@ pub(super) fn read(path: &Path) -> anyhow::Result<Vec<Document>> {
 }
 
 pub fn split(name: &str, text: &str) -> anyhow::Result<Vec<Document>> {
+    // To YAML a carriage return is a line break even by itself.
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut parts: Vec<(usize, String)> = Vec::new();
     // `cat` of several files leaves each one's byte order mark at the start of a line.
     for (number, line) in text.lines().map(|line| line.trim_start_matches('\u{feff}')).enumerate() {
@@ -86,6 +88,8 @@ mod tests {
         let clean = "# only a comment\n---\nkind: A # why\nnote: |\n  ---\n---\n\n--- # next\nkind: B\n...\n";
         assert_eq!(texts(clean), ["kind: A # why\nnote: |\n  ---\n", "# next\nkind: B\n"]);
         assert_eq!(texts(&format!("\u{feff}{}", clean.replace('\n', "\r\n"))), texts(clean));
+        assert_eq!(texts(&clean.replace('\n', "\r")), texts(clean));
+        assert_eq!(texts(&clean.replace('\n', "\r\r\n")), texts(&clean.replace('\n', "\n\n")));
     }
 
     #[test]
