@@ -1,5 +1,7 @@
 //! Ingresses that the webhook missed.
 
+use anyhow::ensure;
+use fleetgate_local_setup::resource::managed_host;
 use serde_json::json;
 
 use crate::fixture::*;
@@ -79,6 +81,16 @@ async fn three_hundred_older_ingresses_are_all_published_and_each_is_patched_onc
 
     site.register(&site.east).await;
 
+    // They are adopted in any order, so a wait for one of them could take as long as all.
+    let mut adopted = 0;
+    while adopted < 300 {
+        adopted = eventually("ten more are adopted", async || {
+            let count = site.east.ingresses().list("").await?.iter().flat_map(managed_host).count();
+            ensure!(count >= (adopted + 10).min(300), "{count} are");
+            Ok(count)
+        })
+        .await;
+    }
     for number in 0..300 {
         let host = host_of(&site.east.adopted(&format!("app-{number}")).await);
         eventually_answers(&hub, &host, &[site.east.address()]).await;
