@@ -9,6 +9,7 @@ use std::{
 };
 
 use axum::body::Bytes;
+use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -116,8 +117,24 @@ impl Seat {
 
     /// Charges a response until its last byte is written.
     pub(crate) fn charged(&self, response: Bytes) -> Bytes {
-        self.change(|charge| charge.responses += response.len());
-        Bytes::from_owner(Unsent { response, seat: self.clone() })
+        Bytes::from_owner(Unsent { _receipt: self.charge_response(response.len()), response })
+    }
+
+    /// Charges `bytes` for as long as a response that is written in pieces exists.
+    pub(crate) fn charged_stream<S: Stream>(
+        &self,
+        bytes: usize,
+        pieces: S,
+    ) -> impl Stream<Item = S::Item> + use<S> {
+        let receipt = self.charge_response(bytes);
+        pieces.inspect(move |_| {
+            let _held = &receipt;
+        })
+    }
+
+    fn charge_response(&self, bytes: usize) -> Receipt {
+        self.change(|charge| charge.responses += bytes);
+        Receipt { bytes, seat: self.clone() }
     }
 
     /// Whether memory is short, and a new connection would take less of it than this one.
@@ -138,7 +155,7 @@ impl Seat {
 
 struct Unsent {
     response: Bytes,
-    seat: Seat,
+    _receipt: Receipt,
 }
 
 impl AsRef<[u8]> for Unsent {
@@ -147,9 +164,15 @@ impl AsRef<[u8]> for Unsent {
     }
 }
 
-impl Drop for Unsent {
+/// Ends a response's charge when it is dropped.
+struct Receipt {
+    bytes: usize,
+    seat: Seat,
+}
+
+impl Drop for Receipt {
     fn drop(&mut self) {
-        self.seat.change(|charge| charge.responses -= self.response.len());
+        self.seat.change(|charge| charge.responses -= self.bytes);
     }
 }
 
@@ -223,6 +246,10 @@ mod tests {
         assert_eq!(extra(), 1 << 20);
 
         drop(response);
+        let pieces = seat.charged_stream(2 << 20, futures::stream::iter(["a", "b"]));
+        assert_eq!(extra(), 2 << 20);
+
+        drop(pieces);
         seat.note_read(8 << 20);
         seat.note_blocked_write();
         seat.note_answer();

@@ -66,7 +66,8 @@ pub(super) struct Offer {
     pub(super) recency: Recency,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// The hub writes it in pieces, in `endpoint::download`.
+#[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Update {
     pub(super) offer: Offer,
@@ -74,18 +75,6 @@ pub(super) struct Update {
     pub(super) head: Option<Digested<Head>>,
     /// The parts that have changed.
     pub(super) parts: BTreeMap<u8, Arc<Digested<Part>>>,
-}
-
-impl Update {
-    /// A whole zone can take tens of megabytes, and a buffer that doubled as it grew would leave as much again behind.
-    pub(super) fn to_json(&self) -> Vec<u8> {
-        let entries = self.parts.values().flat_map(|part| &part.content);
-        let hosts: usize = entries.map(|(host, entry)| host.as_str().len() + entry.json.get().len()).sum();
-        let mut json = Vec::with_capacity(hosts + hosts / 8);
-        // Neither writing to memory nor these types can fail.
-        let _ = serde_json::to_writer(&mut json, self);
-        json
-    }
 }
 
 /// The hub computes every digest, so a name server that drops an unknown field still agrees with it.
@@ -152,6 +141,10 @@ impl PackedEntry {
 
     fn new(json: Box<RawValue>, entry: Entry) -> Self {
         Self { json, challenges: entry.challenges, reacted: entry.reacted.into_iter().collect() }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.json.get().len()
     }
 
     /// Never `None`, since the JSON was checked or written here.

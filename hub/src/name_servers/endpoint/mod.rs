@@ -1,5 +1,6 @@
 //! Where name servers call the hub. Every replica that serves agents serves it.
 
+mod download;
 mod snapshot;
 mod statuses;
 
@@ -8,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     Router,
     extract::{Extension, Request, State},
-    http::{HeaderMap, StatusCode, header::CONTENT_TYPE},
+    http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
     routing::post,
 };
@@ -176,7 +177,7 @@ async fn follow(
         // Check the token after the read, so that one revoked during the long poll gets nothing more.
         endpoint.authenticate(&headers).await?;
         if let Some(update) = update {
-            return Ok(([(CONTENT_TYPE, "application/json")], update.to_json()).into_response());
+            return Ok(download::response(update, &seat));
         }
     }
     Ok(StatusCode::NO_CONTENT.into_response())
