@@ -22,6 +22,8 @@ use crate::{health::Health, hub::Hub};
 const REPEAT: Duration = Duration::from_secs(2);
 /// The shortest pause between two calls, so that a burst of changes is sent in one.
 const DEBOUNCE: Duration = Duration::from_millis(20);
+/// No desired state has this version, so the hub answers at once.
+const NO_VERSION: &str = "none";
 
 pub(crate) struct Uplink<'a> {
     pub(crate) hub: &'a Hub,
@@ -34,13 +36,12 @@ pub(crate) struct Uplink<'a> {
 impl Uplink<'_> {
     pub(crate) async fn download(&self, desired: &watch::Sender<Desired>) -> Infallible {
         let mut connection = Connection::new(self, "desired");
-        let (mut version, mut debouncer) = (String::from("none"), Debouncer::default());
+        let (mut version, mut debouncer) = (String::from(NO_VERSION), Debouncer::default());
         let url = format!("{}{DESIRED_PATH}", self.hub.url);
         loop {
             debouncer.pass(DEBOUNCE).await;
-            // After a failure, send a version that never matches, so the hub answers at once instead of holding a long
-            // poll. The agent then knows immediately that it is connected.
-            let known = if connection.last_failure.is_none() { version.as_str() } else { "none" };
+            // After a failure, the agent must not wait out a long poll to learn that it is connected again.
+            let known = if connection.last_failure.is_none() { version.as_str() } else { NO_VERSION };
             let answer =
                 connection.call(|client| client.get(&url).header(IF_NONE_MATCH, known), changes).await;
             self.health.connected.set(answer.is_some().into());

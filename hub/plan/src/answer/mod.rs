@@ -153,8 +153,15 @@ impl Answer {
     /// Drops what only statuses and providers need, and all spare capacity. That is over half of its memory.
     pub fn for_serving(self) -> Self {
         let Self { standings, ttl, names, targets, failing_open, placements, .. } = self;
-        let (standings, targets) = (standings.clone(), targets.clone());
-        Self { standings, ttl, names, targets, failing_open, placements, ..Self::default() }
+        Self {
+            standings: standings.clone(),
+            ttl,
+            names,
+            targets,
+            failing_open,
+            placements,
+            ..Self::default()
+        }
     }
 
     /// Each published cluster, with its addresses and its weight.

@@ -109,6 +109,10 @@ impl Rejection {
     fn is_overload(&self) -> bool {
         matches!(self, Self::Busy(_) | Self::Body(BadBody::Busy) | Self::Starting)
     }
+
+    fn is_the_hubs_fault(&self) -> bool {
+        self.is_overload() || matches!(self, Self::Api(_))
+    }
 }
 
 impl Agents {
@@ -181,7 +185,7 @@ async fn report(
     };
     let stored: Result<(), Rejection> = stored.await;
     // The time that the hub kept the agent waiting is not silence. An agent whose reports are bad must not seem well.
-    if stored.as_ref().err().is_none_or(|it| it.is_overload() || matches!(it, Rejection::Api(_))) {
+    if stored.as_ref().err().is_none_or(Rejection::is_the_hubs_fault) {
         agents.callers.note(&cluster);
     }
     stored.map(|()| StatusCode::NO_CONTENT)
@@ -226,4 +230,27 @@ async fn desired(
         }
     }
     Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_overload_asks_for_a_pause_and_only_the_hubs_own_trouble_counts_as_a_heartbeat() {
+        for (rejection, expected) in [
+            (Rejection::Busy(Busy), (503, true, true)),
+            (Rejection::Body(BadBody::Busy), (503, true, true)),
+            (Rejection::Starting, (503, true, true)),
+            (Rejection::Api(kube::Error::LinesCodecMaxLineLengthExceeded), (503, false, true)),
+            (Rejection::Superseded, (503, false, false)),
+            (Rejection::Report(BadReport::TooMany), (413, false, false)),
+            (Rejection::Token, (401, false, false)),
+        ] {
+            let (cause, counts) = (rejection.to_string(), rejection.is_the_hubs_fault());
+            let response = rejection.into_response();
+            let asks_for_a_pause = response.headers().contains_key(RETRY_AFTER);
+            assert_eq!((response.status().as_u16(), asks_for_a_pause, counts), expected, "{cause}");
+        }
+    }
 }
