@@ -142,7 +142,9 @@ pub(super) async fn under_packet_loss(binary: &Path) -> Result<Vec<Figure>> {
         sleep(Duration::from_millis(500)).await;
     }
     ensure!(retried > 0, "no packet was lost");
+    let probes = passed().await? - passed_before;
+    ensure!(probes > 0.0, "the hub made no probe");
     let withdrawals = stage.hub.process().log().matches("a target is down").count();
     let figure = Figure::new("Withdrawals under 2% packet loss, beside probes", withdrawals as f64, "");
-    Ok(vec![figure.beside(passed().await? - passed_before).target(Target::AtMost(0.0))])
+    Ok(vec![figure.beside(probes).target(Target::AtMost(0.0))])
 }

@@ -242,15 +242,23 @@ pub(super) fn ingress(name: &str) -> Value {
     })
 }
 
-/// Creates a Service with three ready Pods. They have names and no addresses, since a slice refuses loopback.
-pub(super) async fn serve(cluster: &Cluster, name: &str) -> Result<()> {
+/// A Service with three ready Pods. They have names and no addresses, since a slice refuses loopback.
+pub(super) fn backend(name: &str) -> [(Resource, Value); 2] {
     let spec = json!({"clusterIP": "None", "selector": {"app": name}, "ports": [{"port": 80}]});
-    cluster.objects(SERVICES, NAMESPACE).create(&json!({"metadata": {"name": name}, "spec": spec})).await?;
     let pods = [0, 1, 2]
         .map(|pod| json!({"addresses": [format!("{name}-{pod}.test")], "conditions": {"ready": true}}));
     let metadata = json!({"name": name, "labels": {"kubernetes.io/service-name": name}});
-    let slice = json!({"metadata": metadata, "addressType": "FQDN", "endpoints": pods});
-    cluster.objects(ENDPOINT_SLICES, NAMESPACE).create(&slice).await.map(drop)
+    [
+        (SERVICES, json!({"metadata": {"name": name}, "spec": spec})),
+        (ENDPOINT_SLICES, json!({"metadata": metadata, "addressType": "FQDN", "endpoints": pods})),
+    ]
+}
+
+pub(super) async fn serve(cluster: &Cluster, name: &str) -> Result<()> {
+    for (resource, object) in backend(name) {
+        cluster.objects(resource, NAMESPACE).create(&object).await?;
+    }
+    Ok(())
 }
 
 /// Creates the Ingresses back to back while, as a controller would, another client writes their statuses.

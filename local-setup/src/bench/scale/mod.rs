@@ -92,7 +92,7 @@ fn side_by_side(large: &Costs, small: &Costs) -> Vec<Figure> {
         both("writes to publish every host", "", |it| it.fill.writes),
         both("lost Leases and clusters taken for lost meanwhile", "", |it| it.false_alarms).target(NONE),
         both("CPU while idle, of one core", "%", |it| it.idle.load() * 100.0).target(TWELVEFOLD),
-        both("writes to stand-ins while idle", "", |it| it.idle.stand_in_writes).target(NONE),
+        both("writes while idle", "", |it| it.idle.writes + it.idle.stand_in_writes).target(NONE),
         both("start-up until DNS answers", "s", |it| it.restart.seconds).target(TWELVEFOLD),
         both("writes on restart", "", |it| it.restart.writes).target(NONE),
         both("one change: until DNS answers, median", "ms", |it| it.change.milliseconds).target(SAME),

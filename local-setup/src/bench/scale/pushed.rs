@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use crate::{
     Kubeconfig, background,
-    bench::stage::{NAMESPACE, PATIENCE, derived_host, ingress},
+    bench::stage::{NAMESPACE, PATIENCE, backend, derived_host, ingress},
     cluster::Credential,
     net::https,
-    resource::{ENDPOINT_SLICES, INGRESSES, Resource, SECRETS, SERVICES, items, secret_text},
+    resource::{INGRESSES, Resource, SECRETS, items, secret_text},
     wait,
 };
 
@@ -64,13 +64,10 @@ impl Pushed {
 
     /// Creates the Service of every Ingress, with three ready Pods.
     pub(super) async fn serve(&self) -> Result<()> {
-        let spec = json!({"clusterIP": "None", "selector": {"app": "web"}, "ports": [{"port": 80}]});
-        self.create(SERVICES, json!({"metadata": {"name": "web"}, "spec": spec})).await?;
-        let pods = [0, 1, 2]
-            .map(|pod| json!({"addresses": [format!("web-{pod}.test")], "conditions": {"ready": true}}));
-        let metadata = json!({"name": "web", "labels": {"kubernetes.io/service-name": "web"}});
-        self.create(ENDPOINT_SLICES, json!({"metadata": metadata, "addressType": "FQDN", "endpoints": pods}))
-            .await
+        for (resource, object) in backend("web") {
+            self.create(resource, object).await?;
+        }
+        Ok(())
     }
 
     /// Creates plain Ingresses, and gives each its address. One that a busy hub's webhook misses is left for the hub to
