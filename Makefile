@@ -66,7 +66,7 @@ fixtures: last-release ## Record what the last release stores, in hub/tests/fixt
 .PHONY: chaos fuzz
 chaos: SEED ?= $(shell date +%s)
 chaos: ROUNDS ?= 10
-chaos: build ## Random changes under random faults, for ROUNDS (10) of half a minute; SEED repeats a script
+chaos: build ## Random changes under random faults, for ROUNDS (10) of up to a minute; SEED repeats a script
 	CHAOS_SEED=$(SEED) CHAOS_ROUNDS=$(ROUNDS) cargo test $(CARGO_FLAGS) --test e2e -- --nocapture chaos::the_fleet
 
 fuzz: ## Fuzz each parser for FUZZ_SECONDS (60), or those in TARGETS (needs cargo-fuzz)
