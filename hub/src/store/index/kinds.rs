@@ -275,11 +275,11 @@ impl Indexed for NameServer {
         let former = state.abilities();
         state.name_servers.apply(change);
         index.note_name_servers(state);
-        if state.abilities() == former {
-            Touched::default()
-        } else {
-            index.known_hosts(state).into_iter().collect()
+        // Only the hosts' statuses depend on these, so nothing is planned again.
+        if index.is_synced() && state.abilities() != former {
+            index.known_hosts(state).iter().for_each(|host| index.subscriptions.host_changed(host));
         }
+        Touched::default()
     }
 }
 

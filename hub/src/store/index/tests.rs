@@ -125,6 +125,20 @@ async fn after_any_edit_of_a_policy_each_plan_is_what_planning_everything_gives(
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_new_name_server_has_every_hosts_status_checked_and_none_planned_again() {
+    let index = fleet();
+    let (before, statuses) = (plans(&index), index.subscriptions.hosts(Duration::ZERO));
+    let mut server: fleetgate_shared::api::NameServer = object("first", 1, json!({"tokenHash": ""}));
+    server.status = serde_json::from_value(json!({"lacksGeoDatabase": true})).unwrap();
+
+    index.remember(server);
+
+    let checked = tokio::time::timeout(Duration::from_secs(5), statuses.batch(Duration::from_secs(1))).await;
+    assert_eq!(checked.unwrap().len(), NAMESPACES.len());
+    assert!(before.iter().zip(&plans(&index)).all(|(before, after)| Arc::ptr_eq(before, after)));
+}
+
 #[tokio::test]
 async fn a_route_is_held_once_also_after_its_slice_was_written_for_another() {
     let index = fleet();
