@@ -40,7 +40,7 @@ pub fn zone(bytes: &[u8]) {
     let Some(node) = start(directory) else { return };
     for update in lines {
         let before = answers(&node);
-        if node.take(update).is_err() {
+        if node.take(update.into()).is_err() {
             assert_eq!(answers(&node), before);
         }
     }

@@ -36,7 +36,7 @@ pub(super) struct State {
     debounced: BTreeSet<Host>,
 }
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(super) struct Records {
     answer: Answer,
     /// `None` for a host that is only inherited.
@@ -87,8 +87,10 @@ impl Node {
     }
 
     /// Applies the body of the hub's answer. An error changes nothing.
-    pub fn take(&self, body: &str) -> anyhow::Result<()> {
-        let update: Update = serde_json::from_str(body).context("the hub's answer cannot be read")?;
+    pub fn take(&self, body: String) -> anyhow::Result<()> {
+        let update: Update = serde_json::from_str(&body).context("the hub's answer cannot be read")?;
+        // A whole zone's text takes tens of megabytes, which the answers need next.
+        drop(body);
         let mut state = self.state.lock();
         let (copy, touched) = ZoneCopy::updated(state.copy.as_ref(), update)?;
         self.adopt(&mut state, copy, touched)?;
@@ -180,6 +182,10 @@ impl Node {
     fn answer_again(&self, state: &mut State, hosts: BTreeSet<Host>) {
         for host in hosts {
             let records = state.records_of(&host).map(Arc::new);
+            // Most probe results change no answer, and replacing them all would scatter the heap.
+            if self.records.get(&host).as_deref() == records.as_ref() {
+                continue;
+            }
             let former = match &records {
                 Some(records) => self.records.insert(host.clone(), Arc::clone(records)),
                 None => self.records.remove(&host).map(|(_, former)| former),

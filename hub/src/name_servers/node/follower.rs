@@ -92,7 +92,7 @@ impl Follower {
         };
         let body = hub_client::send(connected.post(self.url.clone()).json(&call)).await?;
         if !body.is_empty() {
-            node.take(&body)?;
+            node.take(body)?;
         }
         if cas(node) == trusted {
             *client = Some(connected);
