@@ -69,7 +69,8 @@ pub fn merge<'a>(
 ///
 /// An object stays in the slice that holds it, with all its routes. When one gives way to another, one write then does
 /// both, and no replica sees the host unused in between. New objects fill the first slice with room, so a small cluster
-/// has one slice, and a burst rewrites few. They avoid the `missing` slices, which are written last.
+/// has one slice, and a burst rewrites few. They avoid the `missing` slices, which are written last. One of those whose
+/// content is unknown gets none at all, so that it can stay missing.
 pub fn split<'a>(
     cluster: &str,
     routes: Vec<Route>,
@@ -79,9 +80,10 @@ pub fn split<'a>(
     fn object(route: &Route) -> (RouteType, &str, &str) {
         (route.kind, &route.namespace, &route.name)
     }
-    let mut holders = HashMap::new();
+    let (mut holders, mut known) = (HashMap::new(), Vec::new());
     for slice in stored {
         let Some(number) = slice.metadata.name.as_deref().and_then(number) else { continue };
+        known.push(number);
         // Two replicas may have put a new object into different slices. All then agree on which one keeps it.
         for route in &slice.spec.routes {
             holders.entry(object(route)).and_modify(|it| *it = number.min(*it)).or_insert(number);
@@ -92,8 +94,10 @@ pub fn split<'a>(
         sizes[number] += usize::from(places.insert(object, number).is_none());
     }
     let missing: Vec<usize> = missing.iter().filter_map(|name| number(name)).collect();
+    let spared = missing.iter().find(|number| !known.contains(number));
     let mut place_new = || {
-        let rank = |it: &usize| (sizes[*it].max(OBJECTS_PER_SLICE - 1), missing.contains(it));
+        let rank =
+            |it: &usize| (spared == Some(it), sizes[*it].max(OBJECTS_PER_SLICE - 1), missing.contains(it));
         let number = (0..MAX_SLICES).min_by_key(rank).unwrap_or(0);
         sizes[number] += 1;
         number

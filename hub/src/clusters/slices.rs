@@ -62,18 +62,20 @@ impl<'a> Slices<'a> {
     ) -> impl Future<Output = kube::Result<()>> + use<'s, 'a> {
         let stored = self.index.slices(self.cluster);
         let missing = self.index.missing_slices(self.cluster);
-        let stored_routes =
-            stored.iter().flat_map(|slice| &slice.spec.routes).chain(&missing.routes).map(Arc::as_ref);
+        let known = stored.iter().chain(&missing.known).map(Arc::as_ref);
+        let stored_routes = known.clone().flat_map(|slice| &slice.spec.routes).map(Arc::as_ref);
         let routes = plan::slices::merge(
             &self.placed(&report.routes),
             &report.unread,
             stored_routes,
             Timestamp::now(),
         );
-        let known = stored.iter().chain(&missing.known).map(Arc::as_ref);
-        let mut wanted = plan::slices::split(self.cluster, routes, known, &missing.names);
+        let mut wanted = plan::slices::split(self.cluster, routes, known.clone(), &missing.names);
+        // A route that was recalled from a DNSRecord may be of any kind, and counts only while its slice is missing.
+        let keeps_recalled = missing.has_recalled_routes && !report.unread.is_empty();
+        let ended = missing.names.iter().filter(|_| !keeps_recalled).cloned();
         // An emptied slice stays, because replicas go on using the routes of a deleted one.
-        for name in stored.iter().map(|slice| slice.name_any()).chain(missing.names.iter().cloned()) {
+        for name in known.map(|slice| slice.name_any()).chain(ended) {
             wanted.entry(name).or_default();
         }
 

@@ -32,6 +32,8 @@ fn split(routes: Vec<Route>, stored: &[RouteSlice], missing: &[usize]) -> Vec<Ro
 #[test]
 fn new_objects_fill_one_slice_after_another_and_then_all_evenly() {
     assert_eq!(split(routes(0..40), &[], &[]), [slice(0, routes(0..32)), slice(1, routes(32..40))]);
+    let all_lost = Vec::from_iter(0..32);
+    assert_eq!(split(routes(0..3200), &[], &all_lost).len(), 31, "one can stay missing");
     let sizes = Vec::from_iter(split(routes(0..3200), &[], &[]).iter().map(|it| it.spec.routes.len()));
     assert_eq!(sizes, [200; 32]);
 }

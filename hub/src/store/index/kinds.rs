@@ -95,6 +95,7 @@ impl Indexed for RouteSlice {
                 state.routes.entry(host.clone()).or_default().push((cluster.into(), Arc::clone(route)));
                 touched.hosts.insert(host);
             }
+            current.iter().for_each(|slice| state.drop_recalled(index, slice));
             if let Some(cluster) = former.map(|slice| slice.spec.cluster.clone())
                 && state.deleted_clusters.contains_key(&cluster)
                 && !state.has_slices(&cluster)

@@ -2,7 +2,11 @@
 //! removes nothing from DNS. The slice's routes count until the cluster has reported again, and the WorkloadCluster
 //! counts until the leader has made it again.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use fleetgate_shared::{
     api::{RouteSlice, WorkloadCluster},
@@ -28,8 +32,13 @@ pub(crate) struct MissingSlices {
     pub(crate) names: BTreeSet<String>,
     /// Those that were deleted while this process ran, as they were.
     pub(crate) known: Vec<Arc<RouteSlice>>,
-    /// The routes that stand in for all of them.
-    pub(crate) routes: Vec<Arc<Route>>,
+    /// Whether a route that was recalled from a DNSRecord still stands in for one that no slice has.
+    pub(crate) has_recalled_routes: bool,
+}
+
+/// Whether a stored route of the same cluster and host makes a recalled one needless.
+fn replaces(stored: &Route, recalled: &Route) -> bool {
+    stored.live && !stored.mention && stored.namespace == recalled.namespace
 }
 
 impl State {
@@ -77,6 +86,29 @@ impl State {
         routes.into_iter().map(|(host, _)| host).collect()
     }
 
+    /// Drops the recalled routes that the slice replaces. The others stay until their own slice is written.
+    pub(super) fn drop_recalled(&mut self, index: &Index, slice: &RouteSlice) {
+        let cluster = &slice.spec.cluster;
+        let is_recalled = |silence: &&mut Silence| silence.cluster == *cluster && silence.deleted.is_none();
+        let mut silences = self.silences.values_mut().filter(is_recalled).peekable();
+        if silences.peek().is_none() {
+            return;
+        }
+        let mut stored: HashMap<Host, Vec<&Route>> = HashMap::new();
+        for route in &slice.spec.routes {
+            index
+                .host_of(cluster, route)
+                .into_iter()
+                .for_each(|host| stored.entry(host).or_default().push(route));
+        }
+        let is_replaced = |(host, recalled): &mut (Host, Arc<Route>)| {
+            stored.get(host).is_some_and(|routes| routes.iter().any(|route| replaces(route, recalled)))
+        };
+        let replaced =
+            Vec::from_iter(silences.flat_map(|silence| silence.routes.extract_if(.., is_replaced)));
+        replaced.iter().for_each(|(host, route)| self.remove_route(host, cluster, route));
+    }
+
     /// Ends the silences of the clusters that have left.
     pub(super) fn end_silences(&mut self) -> BTreeSet<Host> {
         let silences = self.silences.iter();
@@ -106,7 +138,7 @@ impl State {
                 let host = index.host_named(name)?;
                 let route = recalled_route(record, &cluster, self.own_key(&host).map(Arc::as_ref))?;
                 let mut known = self.routes_of(&host).iter();
-                (!known.any(|(asker, route)| *asker == cluster && !route.mention))
+                (!known.any(|(asker, known)| *asker == cluster && replaces(known, &route)))
                     .then(|| (host, Arc::new(route)))
             });
             let recalled: Vec<(Host, Arc<Route>)> = recalled.collect();
@@ -145,7 +177,7 @@ impl Index {
         MissingSlices {
             names: silences().map(|(name, _)| name.clone()).chain(absent).collect(),
             known: silences().filter_map(|(_, silence)| silence.deleted.clone()).collect(),
-            routes: silences().flat_map(|(_, it)| it.routes.iter().map(|(_, route)| route.clone())).collect(),
+            has_recalled_routes: silences().any(|(_, it)| it.deleted.is_none() && !it.routes.is_empty()),
         }
     }
 

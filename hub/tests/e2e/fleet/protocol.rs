@@ -1,11 +1,15 @@
 //! The hub's end of the agent protocol, with reports that no real agent sends.
 
-use std::time::{Duration, Instant};
+use std::{
+    net::IpAddr,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use fleetgate_local_setup::{
     Replica,
     net::{fresh_address, https},
+    resource::{DNS_RECORDS, ROUTE_SLICES},
 };
 use fleetgate_shared::agent::LONG_POLL;
 use reqwest::{Method, RequestBuilder};
@@ -129,6 +133,49 @@ async fn a_waiting_call_ends_with_the_next_change_and_bad_calls_are_refused() {
         assert_eq!(caller.report(json!([])).await.unwrap(), 401);
         assert_eq!(caller.request(Method::GET, "/v1/desired").send().await.unwrap().status(), 401);
     }
+}
+
+#[tokio::test]
+async fn hosts_that_were_recalled_from_their_records_outlast_a_report_that_cannot_read_some_kind() {
+    let site = Site::new().await;
+    let hub = site.start_hub(&["--manage=*", "--shutdown-delay=0s"]).await;
+    let caller = Caller::new(&site, &hub, "edge").await;
+    let [mut web, mut api] = ["web", "api"].map(|name| route(&site.east.namespace, name));
+    (web["chosen"], api["chosen"], api["kind"]) = ("web".into(), "api".into(), "HTTPRoute".into());
+    let host = |route: &Value| format!("{}.{}", route["name"].as_str().unwrap(), site.zone);
+    let address = |route: &Value| [route["addresses"][0].as_str().unwrap().parse::<IpAddr>().unwrap()];
+    assert_eq!(caller.report(json!([web, api])).await.unwrap(), 204);
+    site.expects_slices_of("edge").await;
+    for route in [&web, &api] {
+        eventually("the record has the address", async || {
+            let record = site.objects(DNS_RECORDS).get(&host(route)).await?;
+            ensure!(record["spec"]["endpoints"][0]["targets"] == route["addresses"], "{record}");
+            Ok(())
+        })
+        .await;
+    }
+    hub.process().stop().await.unwrap();
+    for slice in site.names(ROUTE_SLICES).await.unwrap() {
+        site.objects(ROUTE_SLICES).delete(&slice).await.unwrap();
+    }
+    hub.start().await.unwrap();
+    let report_in_part = async |routes: Value| {
+        let report =
+            json!({"routes": routes, "unread": ["HTTPRoute"], "webhook": "Pending", "deliveries": []});
+        let call = || caller.request(Method::POST, "/v1/report").json(&json!({"report": report})).send();
+        eventually_equals("a report's status", 204, async || Ok(call().await?.status().as_u16())).await;
+    };
+
+    web["addresses"] = json!([fresh_address().unwrap()]);
+    report_in_part(json!([web])).await;
+
+    eventually_answers(&hub, &host(&web), &address(&web)).await;
+    steadily_answers(Timer::Watches, &hub, &host(&api), &address(&api)).await;
+    report_in_part(json!([])).await;
+    eventually_answers(&hub, &host(&web), &[]).await;
+    steadily_answers(Timer::Watches, &hub, &host(&api), &address(&api)).await;
+    assert_eq!(caller.report(json!([])).await.unwrap(), 204);
+    eventually_answers(&hub, &host(&api), &[]).await;
 }
 
 #[tokio::test]

@@ -1,8 +1,8 @@
 //! Someone else deletes the hub's objects.
 
 use anyhow::ensure;
-use fleetgate_local_setup::resource::{CONFIG_MAPS, CRDS, DNS_RECORDS, ROUTE_SLICES, Resource};
-use serde_json::{Value, json};
+use fleetgate_local_setup::resource::{CRDS, DNS_RECORDS, ROUTE_SLICES, Resource};
+use serde_json::json;
 
 use crate::fixture::*;
 
@@ -13,13 +13,7 @@ async fn an_agents_deleted_slices_are_back_without_a_report_and_its_hosts_never_
     let agent = site.start_agent(&site.east).await;
     let (host, east) = (site.east.expose("echo").await, [site.east.address()]);
     site.host_ready(&host, "True").await;
-    eventually("the ledger expects the slice", async || {
-        let stored = site.objects(CONFIG_MAPS).get("fleetgate-removals").await?;
-        let ledger: Value = serde_json::from_str(stored["data"]["ledger.json"].as_str().unwrap_or_default())?;
-        ensure!(ledger["members"]["east"]["slices"].as_u64() > Some(0), "{ledger}");
-        Ok(())
-    })
-    .await;
+    site.expects_slices_of("east").await;
     agent.process().freeze().unwrap();
     let slices = site.objects(ROUTE_SLICES);
 
