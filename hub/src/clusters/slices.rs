@@ -72,7 +72,7 @@ impl<'a> Slices<'a> {
         );
         let mut wanted = plan::slices::split(self.cluster, routes, known.clone(), &missing.names);
         // A route that was recalled from a DNSRecord may be of any kind, and counts only while its slice is missing.
-        let keeps_recalled = missing.has_recalled_routes && !report.unread.is_empty();
+        let keeps_recalled = missing.may_have_recalled_routes && !report.unread.is_empty();
         let ended = missing.names.iter().filter(|_| !keeps_recalled).cloned();
         // An emptied slice stays, because replicas go on using the routes of a deleted one.
         for name in known.map(|slice| slice.name_any()).chain(ended) {

@@ -32,8 +32,8 @@ pub(crate) struct MissingSlices {
     pub(crate) names: BTreeSet<String>,
     /// Those that were deleted while this process ran, as they were.
     pub(crate) known: Vec<Arc<RouteSlice>>,
-    /// Whether a route that was recalled from a DNSRecord still stands in for one that no slice has.
-    pub(crate) has_recalled_routes: bool,
+    /// Whether a route that was recalled from a DNSRecord may still stand in for one, here or on another replica.
+    pub(crate) may_have_recalled_routes: bool,
 }
 
 /// Whether a stored route of the same cluster and host makes a recalled one needless.
@@ -172,12 +172,13 @@ impl Index {
         let state = self.state.read();
         let silences = || state.silences.iter().filter(|(_, silence)| silence.cluster == cluster);
         // Another replica may be standing in for a slice that this one never missed, and stops only once it exists.
-        let absent =
-            state.expected_slices(cluster).into_iter().filter(|name| state.slices.get(name).is_none());
+        let mut absent = state.expected_slices(cluster);
+        absent.retain(|name| state.slices.get(name).is_none() && !state.silences.contains_key(name));
+        let has_recalled = silences().any(|(_, it)| it.deleted.is_none() && !it.routes.is_empty());
         MissingSlices {
+            may_have_recalled_routes: has_recalled || !absent.is_empty(),
             names: silences().map(|(name, _)| name.clone()).chain(absent).collect(),
             known: silences().filter_map(|(_, silence)| silence.deleted.clone()).collect(),
-            has_recalled_routes: silences().any(|(_, it)| it.deleted.is_none() && !it.routes.is_empty()),
         }
     }
 
@@ -226,5 +227,6 @@ mod tests {
 
         let names: Vec<String> = plan::slices::names("east").collect();
         assert_eq!(index.missing_slices("east").names, [names[0].clone(), names[2].clone()].into());
+        assert!(index.missing_slices("east").may_have_recalled_routes);
     }
 }
