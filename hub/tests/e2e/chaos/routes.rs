@@ -25,6 +25,17 @@ fn gateway_of(slot: Slot) -> String {
     format!("{}-{}", slot.namespace, slot.name)
 }
 
+impl Slot {
+    /// The hosts for which this slot's stored route has rules.
+    pub(super) fn hosts_in(self, route: &Value) -> Vec<&str> {
+        if self.is_http_route() {
+            items(&route["spec"]["hostnames"]).iter().filter_map(Value::as_str).collect()
+        } else {
+            rule_hosts(route)
+        }
+    }
+}
+
 impl World {
     pub(super) async fn add_gateways(&self) {
         for slot in HTTP_ROUTE_SLOTS {
@@ -110,12 +121,12 @@ impl World {
                 None => continue,
             };
             let spec = &found["spec"];
-            let (names, has_its_tls) = if slot.is_http_route() {
-                let names = items(&spec["hostnames"]).iter().filter_map(Value::as_str).collect();
-                (names, items(&spec["parentRefs"]).len() == 1 + usize::from(key))
+            let names = slot.hosts_in(&found);
+            let has_its_tls = if slot.is_http_route() {
+                items(&spec["parentRefs"]).len() == 1 + usize::from(key)
             } else {
                 let secrets = items(&spec["tls"]).iter().map(|entry| &entry["secretName"]);
-                (rule_hosts(&found), secrets.eq(hosts.iter().filter(|_| key)))
+                secrets.eq(hosts.iter().filter(|_| key))
             };
             let is_right = names[..1] == [OWN_HOST] && names[1..] == hosts && has_its_tls;
             ensure!(is_right, "{slot:?} should serve {hosts:?}: {spec}");

@@ -34,6 +34,7 @@ impl World {
         let attempt = async || {
             // The model has no waits: its operator means every removal.
             self.site.command(&["confirm", "--yes", "--timeout=20s"]).await?;
+            self.delete_beaten_rivals().await?;
             self.compare().await?;
             self.stays_quiet(quiet).await?;
             self.compare().await
@@ -55,6 +56,24 @@ impl World {
         let mut memory = self.memory.borrow_mut();
         (memory.inputs, memory.owners, memory.abandoned) = (memory.inputs.settled(), owners, abandoned);
         memory.round += 1;
+    }
+
+    /// A route keeps its rule if the host goes to another namespace. That bars the cluster for the new owner, until
+    /// someone removes it.
+    async fn delete_beaten_rivals(&self) -> Result<()> {
+        let inputs = self.memory.borrow().inputs.settled();
+        let (owners, claims) = (self.compare_owners(&inputs).await?, inputs.possible());
+        let (owned, beaten): (Vec<_>, Vec<_>) =
+            claims.iter().partition(|(_, it)| owners[&it.host] == it.tenant);
+        for (slot, claim) in beaten {
+            if owned.iter().any(|(owner, its)| owner.cluster == slot.cluster && its.host == claim.host) {
+                let route = self.routes(*slot).get(slot.name).await?;
+                if slot.hosts_in(&route).contains(&self.qualified(&claim.host).as_str()) {
+                    self.change(Change::Ingress(*slot, Edit::Delete)).await;
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn stays_quiet(&self, quiet: Duration) -> Result<()> {
