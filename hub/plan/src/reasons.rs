@@ -1,6 +1,6 @@
 //! Says in words why a host is not ready or healthy, and why a cluster is not in its answer.
 
-use std::net::SocketAddr;
+use std::{collections::HashMap, net::SocketAddr};
 
 use model::{
     api::{Finding, Withheld},
@@ -134,6 +134,10 @@ pub(super) fn readiness(plan: &Plan, withheld: &[Withheld], issued: Option<&Find
 }
 
 pub(super) fn withheld(plan: &Plan) -> Vec<Withheld> {
+    let mut reserves: HashMap<&str, Vec<String>> = HashMap::new();
+    for (cluster, address) in &plan.answer.reserves {
+        reserves.entry(cluster).or_default().push(address.to_string());
+    }
     let entry = |(cluster, standing): (&String, &Standing)| {
         let (reason, mut message) = explain(standing)?;
         if let Standing::Unhealthy { addresses, .. } = standing
@@ -147,7 +151,8 @@ pub(super) fn withheld(plan: &Plan) -> Vec<Withheld> {
             let own = plan.answer.never_answered.iter().filter(|address| addresses.contains(&address.ip()));
             message.push_str(&format!(" at {}; {NEVER_ANSWERED_REMEDY}", list(own)));
         }
-        Some(Withheld { cluster: cluster.clone(), reason: reason.into(), message })
+        let addresses = reserves.get(cluster.as_str()).cloned().unwrap_or_default();
+        Some(Withheld { cluster: cluster.clone(), reason: reason.into(), message, addresses })
     };
     plan.answer.standings.iter().filter_map(entry).collect()
 }

@@ -3,17 +3,34 @@
 use std::net::SocketAddr;
 
 use model::{
-    api::DNSRecord,
+    api::{DNSRecord, Withheld},
     route::{HealthCheck, KeyState, Route},
+    steering::{NoEndpoints, Steering},
 };
 
-use crate::{certificate::SourceKey, tenant_namespace};
+use crate::{certificate::SourceKey, publishes, reasons::NO_ENDPOINTS, tenant_namespace};
 
-/// A route that keeps the cluster in the host's answer as the DNSRecord has it. `None` if it is not in that answer.
+/// Whether the cluster is in the record's answer, or could take over.
+pub fn has_addresses_of(record: &DNSRecord, cluster: &str) -> bool {
+    publishes(record, cluster) || reserve(record, cluster).is_some()
+}
+
+fn reserve<'a>(record: &'a DNSRecord, cluster: &str) -> Option<&'a Withheld> {
+    let mut withheld = record.status.iter().flat_map(|status| &status.withheld);
+    withheld
+        .find(|it| it.cluster == cluster && !it.addresses.is_empty())
+        .filter(|_| !publishes(record, cluster))
+}
+
+/// A route that keeps the cluster in the host's answer as the DNSRecord has it, or else as a standby. `None` if the
+/// record has no address of it.
 /// The record does not have the path of an HTTP probe, so the route is probed by TCP.
 pub fn recalled_route(record: &DNSRecord, cluster: &str, key: Option<&SourceKey>) -> Option<Route> {
     let endpoints = record.spec.endpoints.iter().filter(|endpoint| endpoint.set_identifier == cluster);
-    let addresses: Vec<String> = endpoints.flat_map(|endpoint| endpoint.targets.clone()).collect();
+    let reserve = reserve(record, cluster);
+    let published = endpoints.flat_map(|endpoint| &endpoint.targets);
+    let addresses: Vec<String> =
+        published.chain(reserve.iter().flat_map(|it| &it.addresses)).cloned().collect();
     let (owner, status) = (&record.spec.owner_namespace, record.status.as_ref());
     let probes = status.iter().flat_map(|status| &status.probes);
     let probed = probes
@@ -36,6 +53,9 @@ pub fn recalled_route(record: &DNSRecord, cluster: &str, key: Option<&SourceKey>
         }),
         custom_hosts: status.iter().flat_map(|it| &it.custom_hosts).map(|it| it.name.clone()).collect(),
         addresses,
+        steering: Steering { standby: reserve.is_some(), ..Steering::default() },
+        no_endpoints: (reserve.filter(|it| it.reason == NO_ENDPOINTS))
+            .map(|it| NoEndpoints { cause: it.message.clone(), needs_all: false }),
         ..Route::default()
     })
 }

@@ -549,6 +549,11 @@ spec:
                   reason.
                 items:
                   properties:
+                    addresses:
+                      description: Where the cluster could take over, if it only stands by or is failing.
+                      items:
+                        type: string
+                      type: array
                     cluster:
                       type: string
                     message:

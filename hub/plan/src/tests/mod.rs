@@ -30,6 +30,7 @@ mod probes;
 mod reasons;
 mod records;
 mod recovery;
+mod silence;
 mod slicing;
 mod split_hosts;
 mod steering;

@@ -15,7 +15,10 @@ use fleetgate_shared::{
     route::Route,
 };
 use kube::api::ListParams;
-use plan::{HUB, publishes, silence::recalled_route};
+use plan::{
+    HUB,
+    silence::{has_addresses_of, recalled_route},
+};
 
 use super::{
     Index, Indexed,
@@ -133,8 +136,8 @@ impl State {
             if missing.is_empty() {
                 continue;
             }
-            let published = self.records.iter().filter(|(_, record)| publishes(record, &cluster));
-            let recalled = published.filter_map(|(name, record)| {
+            let records = self.records.iter().filter(|(_, record)| has_addresses_of(record, &cluster));
+            let recalled = records.filter_map(|(name, record)| {
                 let host = index.host_named(name)?;
                 let route = recalled_route(record, &cluster, self.own_key(&host).map(Arc::as_ref))?;
                 let mut known = self.routes_of(&host).iter();

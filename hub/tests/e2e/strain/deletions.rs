@@ -1,7 +1,7 @@
 //! Someone else deletes the hub's objects.
 
 use anyhow::ensure;
-use fleetgate_local_setup::resource::{CRDS, DNS_RECORDS, ROUTE_SLICES, Resource};
+use fleetgate_local_setup::resource::{CRDS, DNS_RECORDS, ROUTE_SLICES, Resource, WORKLOAD_CLUSTERS};
 use serde_json::json;
 
 use crate::fixture::*;
@@ -30,6 +30,29 @@ async fn an_agents_deleted_slices_are_back_without_a_report_and_its_hosts_never_
     agent.process().thaw().unwrap();
     site.east.ingresses().delete("echo").await.unwrap();
     eventually_answers(&hub, &host, &[]).await;
+}
+
+#[tokio::test]
+async fn a_standby_takes_over_before_it_has_reported_to_a_hub_that_started_without_slices() {
+    let site = Site::new().await;
+    let hub = site.start_hub(&["--manage=*", "--shutdown-delay=0s"]).await;
+    let agents = tokio::join!(site.start_agent(&site.east), site.start_agent(&site.west));
+    let host = site.expose_everywhere(&hub, "echo").await;
+    site.steer("east", json!({"priority": 1})).await;
+    site.withheld(&host, "west", "Standby").await;
+    tokio::join!(site.expects_slices_of("east"), site.expects_slices_of("west"));
+    for process in [agents.0.process(), agents.1.process(), hub.process()] {
+        process.stop().await.unwrap();
+    }
+    for slice in site.names(ROUTE_SLICES).await.unwrap() {
+        site.objects(ROUTE_SLICES).delete(&slice).await.unwrap();
+    }
+    hub.start().await.unwrap();
+    steadily_answers(Timer::Watches, &hub, &host, &[site.east.address()]).await;
+
+    site.objects(WORKLOAD_CLUSTERS).delete("east").await.unwrap();
+
+    eventually_answers(&hub, &host, &[site.west.address()]).await;
 }
 
 #[tokio::test]
