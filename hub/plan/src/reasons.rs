@@ -19,6 +19,7 @@ pub const NOT_ISSUED: &str = "NotIssued";
 pub const ALL_FAILING: &str = "AllFailing";
 pub const NEVER_ANSWERED: &str = "NeverAnswered";
 pub const NO_ENDPOINTS: &str = "NoEndpoints";
+pub(crate) const NO_WEIGHT: &str = "NoWeight";
 pub(crate) const DRAINED: &str = "Drained";
 const KEY_NOT_COPIED: &str = "KeyNotCopied";
 const NO_COPY: &str = "it has no copy of the key, and none can be written; see the route's Events, the \
@@ -39,7 +40,7 @@ pub const WITHHELD: [&str; 17] = [
     NO_ENDPOINTS,
     "NotAdopted",
     NOT_ATTACHED,
-    "NoWeight",
+    NO_WEIGHT,
     "Policy",
     SPLIT_HOST,
     "Standby",
@@ -151,7 +152,10 @@ pub(super) fn withheld(plan: &Plan) -> Vec<Withheld> {
             let own = plan.answer.never_answered.iter().filter(|address| addresses.contains(&address.ip()));
             message.push_str(&format!(" at {}; {NEVER_ANSWERED_REMEDY}", list(own)));
         }
-        let addresses = reserves.get(cluster.as_str()).cloned().unwrap_or_default();
+        // A route that is recalled from these would have neither its flaw nor all of its probes.
+        let is_sound = !matches!(standing, Standing::Unhealthy { .. } | Standing::NeverAnswered(_))
+            && !plan.last_resorts.contains_key(cluster);
+        let addresses = reserves.get(cluster.as_str()).filter(|_| is_sound).cloned().unwrap_or_default();
         Some(Withheld { cluster: cluster.clone(), reason: reason.into(), message, addresses })
     };
     plan.answer.standings.iter().filter_map(entry).collect()
@@ -168,7 +172,7 @@ pub(super) fn explain(standing: &Standing) -> Option<(&'static str, String)> {
         Standing::Flawed(flaw) => return Some((flaw.reason(), flaw.to_string())),
         Standing::NoEndpoints(cause) => return Some((NO_ENDPOINTS, cause.clone())),
         Standing::OwnStandby => ("Standby", "its annotation fleetgate.dev/standby makes it a standby"),
-        Standing::OwnNoWeight => ("NoWeight", "its annotation fleetgate.dev/weight gives it no traffic"),
+        Standing::OwnNoWeight => (NO_WEIGHT, "its annotation fleetgate.dev/weight gives it no traffic"),
         Standing::NoKey(KeyState::Foreign) => {
             (KEY_NOT_COPIED, "a Secret that is not fleetgate's has the host's name; delete or rename it")
         }
@@ -186,7 +190,7 @@ pub(super) fn explain(standing: &Standing) -> Option<(&'static str, String)> {
         Standing::Unhealthy { .. } => ("Unhealthy", "it does not pass its probes"),
         Standing::NeverAnswered(_) => (NEVER_ANSWERED, "it has never answered a probe"),
         Standing::Drained => (DRAINED, "drained"),
-        Standing::NoWeight => ("NoWeight", "its weight is 0"),
+        Standing::NoWeight => (NO_WEIGHT, "its weight is 0"),
         Standing::Standby => ("Standby", "standing by for clusters of a higher priority"),
     };
     Some((reason, cause.into()))

@@ -8,7 +8,12 @@ use model::{
     steering::{NoEndpoints, Steering},
 };
 
-use crate::{certificate::SourceKey, publishes, reasons::NO_ENDPOINTS, tenant_namespace};
+use crate::{
+    certificate::SourceKey,
+    publishes,
+    reasons::{NO_ENDPOINTS, NO_WEIGHT},
+    tenant_namespace,
+};
 
 /// Whether the cluster is in the record's answer, or could take over.
 pub fn has_addresses_of(record: &DNSRecord, cluster: &str) -> bool {
@@ -37,6 +42,7 @@ pub fn recalled_route(record: &DNSRecord, cluster: &str, key: Option<&SourceKey>
         .filter_map(|note| note.address.parse::<SocketAddr>().ok())
         .find(|probed| addresses.contains(&probed.ip().to_string()));
     let port = probed.map_or(443, |probed| probed.port());
+    let is_weightless = reserve.is_some_and(|it| it.reason == NO_WEIGHT);
     let has_key = key.is_some_and(|key| key.holders.has_name(cluster));
     (!addresses.is_empty()).then(|| Route {
         namespace: tenant_namespace(owner).into(),
@@ -53,7 +59,7 @@ pub fn recalled_route(record: &DNSRecord, cluster: &str, key: Option<&SourceKey>
         }),
         custom_hosts: status.iter().flat_map(|it| &it.custom_hosts).map(|it| it.name.clone()).collect(),
         addresses,
-        steering: Steering { standby: reserve.is_some(), ..Steering::default() },
+        steering: Steering { standby: reserve.is_some(), weight: is_weightless.then_some(0), ttl: None },
         no_endpoints: (reserve.filter(|it| it.reason == NO_ENDPOINTS))
             .map(|it| NoEndpoints { cause: it.message.clone(), needs_all: false }),
         ..Route::default()

@@ -550,7 +550,9 @@ spec:
                 items:
                   properties:
                     addresses:
-                      description: Where the cluster could take over, if it only stands by or is failing.
+                      description: >-
+                        Where the cluster could take over, if the reason is Standby, NoWeight or
+                        NoEndpoints.
                       items:
                         type: string
                       type: array

@@ -44,3 +44,27 @@ fn a_standby_takes_over_before_a_copy_without_endpoints_and_a_keyless_one_never(
     assert_eq!(recalled_answer(&world, &["west", "north", "south"]), ["127.0.0.2"]);
     assert_eq!(recalled_answer(&world, &["south"]), [""; 0]);
 }
+
+#[test]
+fn a_standby_takes_over_before_a_copy_of_weight_zero() {
+    let mut world = World::owned_by("shop");
+    let [east, mut west, mut north] = [1, 2, 3].map(|it| route("shop", &format!("127.0.0.{it}")));
+    (west.steering.standby, north.steering.weight) = (true, Some(0));
+    world.write_record(&[("east", east), ("west", west), ("north", north)], 0);
+
+    assert_eq!(recalled_answer(&world, &["west", "north"]), ["127.0.0.2"]);
+}
+
+#[test]
+fn a_cluster_that_fails_its_probes_or_has_never_answered_is_not_recalled() {
+    for has_answered in [false, true] {
+        let mut world = World::owned_by("shop");
+        world.connects("127.0.0.1:443", Health::Up);
+        world.connects("127.0.0.2:443", down(has_answered));
+        world.write_record(&[("east", route("shop", "127.0.0.1")), ("west", route("shop", "127.0.0.2"))], 0);
+
+        let record = world.record.as_ref().unwrap();
+        assert!(recalled_route(record, "east", None).is_some());
+        assert_eq!(recalled_route(record, "west", None), None, "{has_answered}");
+    }
+}

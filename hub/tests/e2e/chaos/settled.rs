@@ -19,6 +19,8 @@ impl World {
     /// Waits until the fleet is as the model says and has written nothing for `quiet`. From then on
     /// the invariants allow the present inputs alone.
     pub(super) async fn settle(&self, quiet: Duration) {
+        let allowed = self.memory.borrow().inputs.allowed(&self.memory.borrow().owners);
+        self.memory.borrow_mut().entitled.extend(allowed.into_iter().map(|(slot, claim)| (slot, claim.host)));
         let in_the_way = self.memory.borrow().inputs.settled().in_a_rivals_way();
         for slot in in_the_way {
             self.change(Change::Ingress(slot, Edit::Delete)).await;
@@ -69,6 +71,8 @@ impl World {
             if owned.iter().any(|(owner, its)| owner.cluster == slot.cluster && its.host == claim.host) {
                 let route = self.routes(*slot).get(slot.name).await?;
                 if slot.hosts_in(&route).contains(&self.qualified(&claim.host).as_str()) {
+                    let was_entitled = self.memory.borrow().entitled.contains(&(*slot, claim.host.clone()));
+                    ensure!(was_entitled, "{slot:?} has a rule for {}, which was never its own", claim.host);
                     self.change(Change::Ingress(*slot, Edit::Delete)).await;
                 }
             }

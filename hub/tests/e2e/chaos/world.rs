@@ -55,6 +55,8 @@ pub(super) struct Memory {
     pub(super) round: u32,
     pub(super) inputs: Inputs,
     pub(super) owners: Owners,
+    /// Each slot with the hosts that may have been its own at some time.
+    pub(super) entitled: BTreeSet<(Slot, String)>,
     pub(super) authorities: Authorities,
     /// Replaced keys that the hub could not remove from a cluster that left.
     pub(super) abandoned: BTreeSet<KeyCopy>,
@@ -120,13 +122,14 @@ impl World {
 
         let mut inputs = Inputs::new();
         inputs.member(AGENTS_CLUSTER).now.registered = true;
-        let (owners, abandoned, addresses, keys) = Default::default();
+        let (owners, entitled, abandoned, addresses, keys) = Default::default();
         let authorities = Authorities::signed_by(site.ca().await);
         let memory = Memory {
             round: 0,
             inputs,
             owners,
             authorities,
+            entitled,
             abandoned,
             addresses,
             keys,

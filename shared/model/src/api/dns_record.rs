@@ -189,7 +189,7 @@ pub struct Withheld {
     /// NameNotGiven, Drained, Standby, NoWeight, Unhealthy, NeverAnswered or NoEndpoints.
     pub reason: String,
     pub message: String,
-    /// Where the cluster could take over, if it only stands by or is failing.
+    /// Where the cluster could take over, if the reason is Standby, NoWeight or NoEndpoints.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<String>,
 }
