@@ -1,6 +1,9 @@
 //! Says in words why a host is not ready or healthy, and why a cluster is not in its answer.
 
-use std::{collections::HashMap, net::SocketAddr};
+use std::{
+    collections::HashMap,
+    net::{IpAddr, SocketAddr},
+};
 
 use model::{
     api::{Finding, Withheld},
@@ -135,9 +138,9 @@ pub(super) fn readiness(plan: &Plan, withheld: &[Withheld], issued: Option<&Find
 }
 
 pub(super) fn withheld(plan: &Plan) -> Vec<Withheld> {
-    let mut reserves: HashMap<&str, Vec<String>> = HashMap::new();
+    let mut reserves: HashMap<&str, Vec<&IpAddr>> = HashMap::new();
     for (cluster, address) in &plan.answer.reserves {
-        reserves.entry(cluster).or_default().push(address.to_string());
+        reserves.entry(cluster).or_default().push(address);
     }
     let entry = |(cluster, standing): (&String, &Standing)| {
         let (reason, mut message) = explain(standing)?;
@@ -153,9 +156,10 @@ pub(super) fn withheld(plan: &Plan) -> Vec<Withheld> {
             message.push_str(&format!(" at {}; {NEVER_ANSWERED_REMEDY}", list(own)));
         }
         // A route that is recalled from these would have neither its flaw nor all of its probes.
-        let is_sound = !matches!(standing, Standing::Unhealthy { .. } | Standing::NeverAnswered(_))
+        let is_sound = ["Standby", NO_WEIGHT, NO_ENDPOINTS].contains(&reason)
             && !plan.last_resorts.contains_key(cluster);
-        let addresses = reserves.get(cluster.as_str()).filter(|_| is_sound).cloned().unwrap_or_default();
+        let addresses = reserves.get(cluster.as_str()).filter(|_| is_sound).into_iter().flatten();
+        let addresses = addresses.map(ToString::to_string).collect();
         Some(Withheld { cluster: cluster.clone(), reason: reason.into(), message, addresses })
     };
     plan.answer.standings.iter().filter_map(entry).collect()

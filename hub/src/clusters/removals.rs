@@ -108,8 +108,7 @@ impl Removals {
         has_probed: bool,
         now: Timestamp,
     ) -> (Arc<Ledger>, Option<Ledger>) {
-        let clusters: BTreeMap<String, Arc<WorkloadCluster>> =
-            self.index.clusters().into_iter().map(|cluster| (cluster.name_any(), cluster)).collect();
+        let (clusters, deleted_clusters) = self.index.present_and_deleted_clusters();
         let hosts =
             || self.index.owned_plans().iter().filter_map(|(host, plan)| HostUse::of(host, plan)).collect();
         let zones = self.zones.borrow().clone();
@@ -117,6 +116,7 @@ impl Removals {
             flags: &self.flags,
             limit: self.limit,
             clusters: &clusters,
+            deleted_clusters: &deleted_clusters,
             policies: &self.index.policies(),
             zones: zones.as_deref(),
             zone_use: &*self.index,

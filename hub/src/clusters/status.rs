@@ -56,8 +56,8 @@ impl StatusUpdate {
             "This is the cluster {holder}, which another registration serves. Delete one of the two."
         );
         Self {
-            connected: Some(Finding::no("Duplicate", message.clone())),
-            webhooks_synced: Some(Finding::no("Duplicate", message)),
+            connected: Some(Finding::no(WorkloadCluster::DUPLICATE, message.clone())),
+            webhooks_synced: Some(Finding::no(WorkloadCluster::DUPLICATE, message)),
             cluster_uid: Some(None),
             ca_bundle_digest: Some(None),
             epoch: Some(None),

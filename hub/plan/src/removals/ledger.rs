@@ -337,7 +337,7 @@ impl Ledger {
     /// is missing was deleted by someone else. `cluster` is its WorkloadCluster, which [`HUB`] lacks.
     pub fn slices(&self, name: &str, cluster: Option<&WorkloadCluster>) -> impl Iterator<Item = String> {
         let member = match cluster {
-            Some(cluster) => self.member(cluster).filter(|_| cluster.is_served()),
+            Some(cluster) => self.likely_member(cluster).filter(|_| cluster.is_served()),
             None => self.members.get(name).filter(|_| name == HUB),
         };
         let bits = member.map_or(0, |member| member.slices);
@@ -362,6 +362,17 @@ impl Ledger {
     pub(super) fn member(&self, cluster: &WorkloadCluster) -> Option<&Member> {
         let member = self.members.get(cluster.metadata.name.as_deref()?)?;
         (cluster.uid_of_cluster() == Some(&member.uid)).then_some(member)
+    }
+
+    /// [`Self::member`], or the member of that name while a WorkloadCluster that the hub has made again has no UID yet.
+    /// A duplicate has none either, but has given up its slices.
+    pub(super) fn likely_member(&self, cluster: &WorkloadCluster) -> Option<&Member> {
+        match cluster.uid_of_cluster() {
+            None if cluster.spec.agent.is_none() && !cluster.is_duplicate() => {
+                self.members.get(cluster.metadata.name.as_deref()?)
+            }
+            _ => self.member(cluster),
+        }
     }
 
     pub(super) fn without_expired(&self, now: Timestamp) -> Self {

@@ -50,6 +50,8 @@ pub struct Situation<'a> {
     /// `--removal-limit`.
     pub limit: usize,
     pub clusters: &'a BTreeMap<String, Arc<WorkloadCluster>>,
+    /// The WorkloadClusters that someone else has deleted, as they were.
+    pub deleted_clusters: &'a BTreeMap<String, Arc<WorkloadCluster>>,
     pub policies: &'a [Arc<SamenessPolicy>],
     /// `None` while they cannot be listed, which removes none.
     pub zones: Option<&'a [Arc<ManagedZone>]>,

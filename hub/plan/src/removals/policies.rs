@@ -6,7 +6,7 @@ use kube_core::ResourceExt;
 use model::sameness::{Place, Sameness, covers};
 
 use super::{
-    Cause, GRACE, HostUse, Ledger, Review, Situation,
+    Cause, GRACE, HostUse, Ledger, Review, Secrets, Situation,
     hosts::HostCopy,
     ledger::{Hold, Keepers, Member, Policy},
     some_of,
@@ -60,13 +60,21 @@ pub(super) fn members(ledger: &Ledger, seen: &Situation<'_>) -> BTreeMap<String,
         let bits = existing.filter_map(|slice| slices::number(slice));
         bits.fold(known.map_or(0, |known| known.slices), |bits, bit| bits | 1 << bit)
     };
-    let served = seen.clusters.iter().filter(|(_, cluster)| cluster.is_served());
+    // The leader makes a deleted WorkloadCluster again if it has the cluster's credentials.
+    let Secrets { listed_under, present, absent } = seen.secrets;
+    let returning = seen.deleted_clusters.iter().filter(|(name, _)| {
+        listed_under.is_none()
+            || present.contains(*name)
+            || absent.get(*name).is_some_and(|it| it.has_credentials)
+    });
+    let served = returning.chain(seen.clusters).filter(|(_, cluster)| cluster.is_served());
     let members = served.filter_map(|(name, cluster)| {
         let selecting =
             ledger.policies.iter().filter(|(_, it)| satisfies(cluster, &it.spec.cluster_selector));
+        let known = ledger.likely_member(cluster);
         let member = Member {
-            uid: cluster.uid_of_cluster()?.into(),
-            slices: with_slices(name, ledger.member(cluster)),
+            uid: cluster.uid_of_cluster().or(known.map(|known| known.uid.as_str()))?.into(),
+            slices: with_slices(name, known),
             selected_by: selecting.map(|(policy, _)| policy.clone()).collect(),
         };
         Some((name.clone(), member))

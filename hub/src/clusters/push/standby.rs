@@ -79,8 +79,9 @@ impl Standby<'_> {
         loop {
             let rival = roster.borrow().rival(self.name).map(str::to_owned);
             let give_way = async {
-                let has_served =
-                    self.pusher.index.cluster(self.name).is_some_and(|it| it.uid_of_cluster().is_some());
+                let index = &self.pusher.index;
+                let has_served = index.has_slices(self.name)
+                    || index.cluster(self.name).is_some_and(|it| it.uid_of_cluster().is_some());
                 if let Some(rival) = rival.as_ref().filter(|_| has_served) {
                     self.step_down(rival).await;
                 }
@@ -97,7 +98,7 @@ impl Standby<'_> {
     /// Withdraws this registration's routes once `holder` has its own in DNS, so that no host goes without the cluster.
     async fn step_down(&self, holder: &str) {
         let index = &self.pusher.index;
-        if !index.slices(self.name).is_empty() {
+        if index.has_slices(self.name) {
             until(|| index.cluster(holder).is_some_and(|holder| holder.is_connected())).await;
             let has_caught_up = || {
                 index
@@ -114,8 +115,11 @@ impl Standby<'_> {
             persist(|| slices.store(&Report::default())).await;
         }
         self.pending_status.send_replace(StatusUpdate::duplicate(holder));
-        // While the status has the UID, a deleted slice counts as a mistake and is put back.
-        until(|| index.cluster(self.name).is_none_or(|own| own.uid_of_cluster().is_none())).await;
+        // Until that status is stored, a deleted slice counts as a mistake and is put back.
+        until(|| {
+            index.cluster(self.name).is_none_or(|own| own.is_duplicate() && own.uid_of_cluster().is_none())
+        })
+        .await;
         persist(|| slices.delete()).await;
     }
 

@@ -269,8 +269,7 @@ impl Supervisor {
         let secret = cluster.status.as_ref().and_then(|status| status.secret.as_ref());
         cluster.is_served()
             && secret.is_none_or(|path| *path == registration.secret_path())
-            && (cluster.uid_of_cluster().is_some()
-                || !self.pusher.index.slices(&registration.cluster).is_empty())
+            && (cluster.uid_of_cluster().is_some() || self.pusher.index.has_slices(&registration.cluster))
     }
 }
 

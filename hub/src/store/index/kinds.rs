@@ -70,7 +70,7 @@ impl Indexed for RouteSlice {
                 share_unchanged(Arc::make_mut(slice), former);
             }
         }
-        let mut touched = Touched::default();
+        let (mut touched, mut is_any_gone) = (Touched::default(), false);
         for (name, former) in state.slices.apply(change) {
             let current = state.slices.get(&name).cloned();
             for slice in former.iter().chain(&current) {
@@ -96,14 +96,10 @@ impl Indexed for RouteSlice {
                 touched.hosts.insert(host);
             }
             current.iter().for_each(|slice| state.drop_recalled(index, slice));
-            if let Some(cluster) = former.map(|slice| slice.spec.cluster.clone())
-                && state.deleted_clusters.contains_key(&cluster)
-                && !state.has_slices(&cluster)
-            {
-                state.deleted_clusters.remove(&cluster);
-                touched.hosts.extend(index.known_hosts(state));
-                touched.clusters.insert(cluster);
-            }
+            is_any_gone |= current.is_none();
+        }
+        if is_any_gone {
+            state.drop_deleted_clusters(index, &mut touched);
         }
         touched
     }
@@ -227,14 +223,12 @@ impl Indexed for WorkloadCluster {
                 state.slices.with_prefix(plan::slices::prefix(&name)).flat_map(|slice| &slice.spec.routes);
             touched.hosts.extend(routes.filter_map(|route| index.host_of(&name, route)));
             touched.hosts.extend(state.silent_hosts(&name));
+            state.end_silences_of(&name);
             if former.is_some() {
                 let held = state.keys.iter().filter(|(_, key)| key.holders.has_name(&name));
                 touched.hosts.extend(held.filter_map(|(key, _)| index.host_named(source::host_name(key)?)));
             }
             touched.clusters.insert(name);
-        }
-        if !touched.clusters.is_empty() {
-            touched.hosts.extend(state.end_silences());
         }
         index.subscriptions.fleet_changed();
         touched

@@ -236,13 +236,6 @@ impl Index {
         self.state.read().slices.with_prefix(plan::slices::prefix(cluster)).cloned().collect()
     }
 
-    pub(crate) fn clusters_with_slices(&self) -> BTreeSet<String> {
-        let state = self.state.read();
-        let mut clusters: Vec<&String> = state.slices.values().map(|slice| &slice.spec.cluster).collect();
-        clusters.dedup();
-        clusters.into_iter().cloned().collect()
-    }
-
     /// A queue that starts with every host and then gets each one that changes.
     pub(crate) fn subscribe(&self, debounce: Duration) -> Arc<WorkQueue<Host>> {
         let queue = self.subscriptions.hosts(debounce);

@@ -96,6 +96,7 @@ impl Indexed for LedgerMap {
             Touched::from_iter(index.apply_rights(state, &before))
         };
         touched.hosts.extend(state.end_silences());
+        state.drop_deleted_clusters(index, &mut touched);
         if let Some(Touched { hosts, clusters }) = moved {
             touched.hosts.extend(hosts);
             touched.clusters.extend(clusters);

@@ -3,7 +3,7 @@
 //! counts until the leader has made it again.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -16,12 +16,13 @@ use fleetgate_shared::{
 };
 use kube::api::ListParams;
 use plan::{
-    HUB,
+    Fleet, HUB,
     silence::{has_addresses_of, recalled_route},
 };
 
 use super::{
     Index, Indexed,
+    kinds::Touched,
     state::{Silence, State},
 };
 use crate::store::hub_cluster::HubCluster;
@@ -78,8 +79,24 @@ impl State {
         kept.is_some()
     }
 
-    pub(super) fn has_slices(&self, cluster: &str) -> bool {
+    fn has_slices(&self, cluster: &str) -> bool {
         self.slices.with_prefix(plan::slices::prefix(cluster)).next().is_some()
+            || self.silences_of(cluster).next().is_some()
+    }
+
+    fn silences_of(&self, cluster: &str) -> impl Iterator<Item = (&String, &Silence)> {
+        let prefix = plan::slices::prefix(cluster);
+        self.silences.range(prefix.clone()..).take_while(move |(name, _)| name.starts_with(&prefix))
+    }
+
+    /// Drops each deleted WorkloadCluster that no longer has routes to vouch for.
+    pub(super) fn drop_deleted_clusters(&mut self, index: &Index, touched: &mut Touched) {
+        let over = Vec::from_iter(self.deleted_clusters.keys().filter(|it| !self.has_slices(it)).cloned());
+        over.iter().for_each(|name| drop(self.deleted_clusters.remove(name)));
+        if !over.is_empty() {
+            touched.hosts.extend(index.known_hosts(self));
+            touched.clusters.extend(over);
+        }
     }
 
     /// Drops the routes that stood in for a slice, and returns their hosts.
@@ -92,11 +109,11 @@ impl State {
     /// Drops the recalled routes that the slice replaces. The others stay until their own slice is written.
     pub(super) fn drop_recalled(&mut self, index: &Index, slice: &RouteSlice) {
         let cluster = &slice.spec.cluster;
-        let is_recalled = |silence: &&mut Silence| silence.cluster == *cluster && silence.deleted.is_none();
-        let mut silences = self.silences.values_mut().filter(is_recalled).peekable();
-        if silences.peek().is_none() {
+        if self.silences_of(cluster).all(|(_, silence)| silence.deleted.is_some()) {
             return;
         }
+        let is_recalled = |silence: &&mut Silence| silence.cluster == *cluster && silence.deleted.is_none();
+        let silences = self.silences.values_mut().filter(is_recalled);
         let mut stored: HashMap<Host, Vec<&Route>> = HashMap::new();
         for route in &slice.spec.routes {
             index
@@ -113,16 +130,21 @@ impl State {
     }
 
     /// Ends the silences of the clusters that have left.
-    pub(super) fn end_silences(&mut self) -> BTreeSet<Host> {
-        let silences = self.silences.iter();
-        let over = silences.filter(|(name, silence)| !self.expected_slices(&silence.cluster).contains(name));
-        let over: Vec<String> = over.map(|(name, _)| name.clone()).collect();
+    pub(super) fn end_silences(&mut self) -> Vec<Host> {
+        let clusters = BTreeSet::from_iter(self.silences.values().map(|silence| silence.cluster.clone()));
+        clusters.iter().flat_map(|cluster| self.end_silences_of(cluster)).collect()
+    }
+
+    /// Ends the cluster's silences if it has left.
+    pub(super) fn end_silences_of(&mut self, cluster: &str) -> Vec<Host> {
+        let names = self.silences_of(cluster).map(|(name, _)| name);
+        let over =
+            Vec::from_iter(names.filter(|name| !self.expected_slices(cluster).contains(name)).cloned());
         over.iter().flat_map(|name| self.end_silence(name)).collect()
     }
 
     pub(super) fn silent_hosts(&self, cluster: &str) -> impl Iterator<Item = Host> {
-        let silences = self.silences.values().filter(move |silence| silence.cluster == cluster);
-        silences.flat_map(|silence| silence.routes.iter().map(|(host, _)| host.clone()))
+        self.silences_of(cluster).flat_map(|(_, silence)| silence.routes.iter().map(|(host, _)| host.clone()))
     }
 
     /// Stands in for the slices that were deleted before this process started, from the DNSRecords. Those do not say
@@ -145,6 +167,12 @@ impl State {
                     .then(|| (host, Arc::new(route)))
             });
             let recalled: Vec<(Host, Arc<Route>)> = recalled.collect();
+            tracing::warn!(
+                cluster,
+                hosts = recalled.len(),
+                "RouteSlices are missing, so the cluster's addresses are taken from the DNSRecords; no host is \
+                 released until it has reported every kind of route"
+            );
             for name in missing {
                 for (host, route) in &recalled {
                     self.routes.entry(host.clone()).or_default().push((cluster.clone(), route.clone()));
@@ -156,12 +184,34 @@ impl State {
     }
 
     fn expected_slices(&self, cluster: &str) -> Vec<String> {
-        let known = self.clusters.get(cluster).map(|known| &**known);
-        self.removals.ledger.iter().flat_map(|ledger| ledger.slices(cluster, known)).collect()
+        self.removals.ledger.iter().flat_map(|ledger| ledger.slices(cluster, self.cluster(cluster))).collect()
     }
 }
 
+type ClustersByName = BTreeMap<String, Arc<WorkloadCluster>>;
+
 impl Index {
+    /// Both at one moment, so that a cluster that is being made again is in one of them.
+    pub(crate) fn present_and_deleted_clusters(&self) -> (ClustersByName, ClustersByName) {
+        let state = self.state.read();
+        let present = state.clusters.iter().map(|(name, cluster)| (name.into(), Arc::clone(cluster)));
+        (present.collect(), state.deleted_clusters.clone())
+    }
+
+    /// Missing slices count too, here and in [`Self::clusters_with_slices`].
+    pub(crate) fn has_slices(&self, cluster: &str) -> bool {
+        self.state.read().has_slices(cluster)
+    }
+
+    pub(crate) fn clusters_with_slices(&self) -> BTreeSet<String> {
+        let state = self.state.read();
+        let silent = state.silences.values().map(|silence| &silence.cluster);
+        let mut clusters =
+            Vec::from_iter(state.slices.values().map(|slice| &slice.spec.cluster).chain(silent));
+        clusters.dedup();
+        clusters.into_iter().cloned().collect()
+    }
+
     pub(crate) fn deleted_cluster(&self, name: &str) -> Option<Arc<WorkloadCluster>> {
         self.state.read().deleted_clusters.get(name).cloned()
     }
@@ -173,7 +223,7 @@ impl Index {
 
     pub(crate) fn missing_slices(&self, cluster: &str) -> MissingSlices {
         let state = self.state.read();
-        let silences = || state.silences.iter().filter(|(_, silence)| silence.cluster == cluster);
+        let silences = || state.silences_of(cluster);
         // Another replica may be standing in for a slice that this one never missed, and stops only once it exists.
         let mut absent = state.expected_slices(cluster);
         absent.retain(|name| state.slices.get(name).is_none() && !state.silences.contains_key(name));

@@ -44,7 +44,7 @@ pub(crate) struct State {
     pub(super) last_ca: Arc<str>,
     pub(super) clusters: Table<Arc<WorkloadCluster>>,
     /// The WorkloadClusters of registered Secrets that someone has deleted. Each counts until the leader has made it again.
-    pub(super) deleted_clusters: HashMap<String, Arc<WorkloadCluster>>,
+    pub(super) deleted_clusters: BTreeMap<String, Arc<WorkloadCluster>>,
     pub(super) policies: Table<Arc<SamenessPolicy>>,
     pub(super) fleet_webhooks: Table<Arc<FleetWebhook>>,
     pub(super) config_maps: Table<Arc<ConfigMap>>,

@@ -91,3 +91,36 @@ async fn a_deleted_workload_cluster_comes_back_as_it_was_and_costs_no_host_or_ke
     assert!(west["spec"]["drained"] == true && west["metadata"]["labels"]["team"] == "shop", "{west}");
     assert_eq!(site.east.private_key(&host).await, key);
 }
+
+#[tokio::test]
+async fn hosts_outlast_the_loss_of_both_the_route_slices_and_the_workload_cluster() {
+    let (mut site, control) = tokio::join!(Site::new(), OwnControl::start("home"));
+    site.move_to(&control).await;
+    let hub = site.start_hub(&["--manage=*", "--shutdown-delay=0s"]).await;
+    site.register(&site.east).await;
+    let (host, east) = (expose(&site, &site.east, "echo").await, [site.east.address()]);
+    eventually_answers(&hub, &host, &east).await;
+    site.expects_slices_of("east").await;
+    // Without the CRD, no report can make up for a route that was dropped.
+    let (crds, crd) = (site.control.objects(CRDS, ""), "routeslices.fleetgate.dev");
+    crds.delete(crd).await.unwrap();
+    eventually_equals(crd, None, async || crds.find(crd).await).await;
+
+    let slip = async || {
+        site.objects(WORKLOAD_CLUSTERS).delete("east").await.unwrap();
+        eventually("the cluster is back", async || {
+            let cluster = site.objects(WORKLOAD_CLUSTERS).get("east").await?;
+            ensure!(cluster["status"]["clusterUid"].is_string(), "{cluster}");
+            Ok(())
+        })
+        .await;
+        steadily_answers(Timer::Watches, &hub, &host, &east).await;
+    };
+    answering(&hub, &host, &east, slip()).await;
+    // Now the routes are recalled from the DNSRecord.
+    restart_as_leader(&hub).await;
+    answering(&hub, &host, &east, slip()).await;
+
+    site.command(&["cluster", "detach", "east"]).await.unwrap();
+    eventually_answers(&hub, &host, &[]).await;
+}

@@ -146,6 +146,8 @@ pub struct WorkloadClusterStatus {
 impl WorkloadCluster {
     pub const CONNECTED: &str = "Connected";
     pub const WEBHOOKS_SYNCED: &str = "WebhooksSynced";
+    /// The reason of both conditions while another registration serves the same cluster.
+    pub const DUPLICATE: &str = "Duplicate";
     pub const FEATURES_AVAILABLE: &str = "FeaturesAvailable";
     pub const WRITES_SUCCEED: &str = "WritesSucceed";
     pub const RESTRICTED: &str = "Restricted";
@@ -158,6 +160,12 @@ impl WorkloadCluster {
 
     pub fn is_connected(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.conditions.holds(Self::CONNECTED))
+    }
+
+    /// Whether another registration serves the same cluster.
+    pub fn is_duplicate(&self) -> bool {
+        let synced = self.status.as_ref().and_then(|status| status.conditions.get(Self::WEBHOOKS_SYNCED));
+        synced.is_some_and(|synced| synced.reason == Self::DUPLICATE)
     }
 
     /// False for a cluster whose own team applies the hub's webhook configurations.

@@ -170,3 +170,44 @@ fn a_spec_is_remembered_for_thirty_days_and_does_not_replace_a_new_one() {
     assert!(!world.pass(1), "an expiry is no reason to write");
     assert!(world.ledger.remembered("uid-a", world.now()).is_none());
 }
+
+/// The cluster `a` has had one slice, and someone has deleted its WorkloadCluster.
+fn with_deleted_cluster() -> World {
+    let mut world = World::of(1);
+    world.ledger.members.get_mut("a").unwrap().slices = 1;
+    world.deleted = std::mem::take(&mut world.clusters);
+    world.settle();
+    world
+}
+
+#[test]
+fn a_workload_cluster_that_is_made_again_keeps_its_slices_unless_it_is_another_cluster_or_a_duplicate() {
+    let duplicate = json!({"type": "WebhooksSynced", "status": "False", "reason": "Duplicate", "message": "",
+        "lastTransitionTime": "1970-01-01T00:00:00Z"});
+    for (status, slices) in [
+        (json!({}), 1),
+        (json!({"clusterUid": "uid-a"}), 1),
+        (json!({"clusterUid": "uid-b"}), 0),
+        (json!({"conditions": [duplicate]}), 0),
+    ] {
+        let mut world = with_deleted_cluster();
+        world.deleted.clear();
+        world.clusters.insert("a".into(), Arc::new(WorkloadCluster::new("a", Default::default())));
+        world.settle();
+        world.edit("a").status = Some(serde_json::from_value(status.clone()).unwrap());
+        world.settle();
+
+        assert_eq!(world.ledger.slices("a", world.cluster("a")).count(), slices, "{status}");
+    }
+}
+
+#[test]
+fn a_deleted_workload_cluster_keeps_its_slices_only_while_the_leader_can_make_it_again() {
+    let mut world = with_deleted_cluster();
+    let slices = |world: &World| world.ledger.slices("a", Some(&world.deleted["a"])).count();
+    assert_eq!(slices(&world), 1);
+
+    world.prune(&["a"]);
+
+    assert_eq!(slices(&world), 0);
+}

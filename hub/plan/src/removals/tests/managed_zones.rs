@@ -93,6 +93,7 @@ impl Hub {
             flags: &self.ledger.flags,
             limit: 3,
             clusters: &BTreeMap::new(),
+            deleted_clusters: &BTreeMap::new(),
             policies: &[],
             slices: &BTreeSet::new(),
             secrets: &Secrets::default(),

@@ -33,6 +33,7 @@ const NAMES: [&str; 10] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"];
 
 struct World {
     clusters: BTreeMap<String, Arc<WorkloadCluster>>,
+    deleted: BTreeMap<String, Arc<WorkloadCluster>>,
     policies: BTreeMap<String, Arc<SamenessPolicy>>,
     /// By host: its owner, and the clusters with a route for it.
     hosts: BTreeMap<Host, (&'static str, Vec<&'static str>)>,
@@ -99,6 +100,7 @@ impl World {
     fn of(count: usize) -> Self {
         let mut world = Self {
             clusters: BTreeMap::new(),
+            deleted: BTreeMap::new(),
             policies: BTreeMap::new(),
             hosts: BTreeMap::new(),
             without_secret: BTreeSet::new(),
@@ -171,8 +173,12 @@ impl World {
     fn pass(&mut self, seconds: i64) -> bool {
         self.second += seconds;
         self.put_in_force();
-        let (absent, present): (BTreeSet<String>, _) =
-            self.clusters.keys().cloned().partition(|name| self.without_secret.contains(name));
+        let (absent, present): (BTreeSet<String>, _) = self
+            .clusters
+            .keys()
+            .chain(self.deleted.keys())
+            .cloned()
+            .partition(|name| self.without_secret.contains(name));
         let absent = absent.into_iter().map(|name| (name, Absence::default())).collect();
         let seen = Situation {
             zones: None,
@@ -180,6 +186,7 @@ impl World {
             flags: &self.flags,
             limit: self.limit,
             clusters: &self.clusters,
+            deleted_clusters: &self.deleted,
             policies: &Vec::from_iter(self.policies.values().cloned()),
             slices: &BTreeSet::new(),
             secrets: &Secrets { listed_under: Some(self.ledger.flags.clone()), present, absent },
