@@ -5,7 +5,7 @@ use fleetgate_shared::{
 use proptest::{collection::vec, option, prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use crate::{admitted, everywhere, parse, patched, rule, scope};
+use crate::{admitted, everywhere, parse, patched, plain, rule, scope};
 
 const NAME: &str = "[a-z0-9]([-.a-z0-9]{0,100}[a-z0-9])?";
 const NAMESPACE: &str = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?";
@@ -98,6 +98,17 @@ proptest! {
         let mut export = admitted(&everywhere(), &written).unwrap();
         (export["metadata"]["name"], written["metadata"]["name"]) = (json!("copy"), json!("copy"));
         prop_assert_eq!(admitted(&everywhere(), &export).unwrap(), admitted(&everywhere(), &written).unwrap());
+    }
+
+    #[test]
+    fn a_number_in_a_rule_is_kept_to_the_last_digit(number in prop::num::f64::NORMAL) {
+        let mut written = plain(json!({}));
+        written["spec"]["rules"][0]["http"]["paths"][0]["unknown"] = json!(number);
+        let received = serde_json::from_str(&written.to_string()).unwrap();
+        let stored = admitted(&everywhere(), &received).unwrap();
+        for rule in [0, 1] {
+            prop_assert_eq!(&stored["spec"]["rules"][rule]["http"]["paths"][0]["unknown"], number);
+        }
     }
 
     #[test]
