@@ -21,6 +21,7 @@ rules:
     resources: [namespaces]
     verbs: [get, list, watch]
   # Some Ingress controllers serve a host's certificate only from a second Ingress, which fleetgate makes.
+  # The dry run that checks the webhook needs create too.
   - apiGroups: [networking.k8s.io]
     resources: [ingresses]
     verbs: [get, list, watch, patch, create, delete]
@@ -70,25 +71,5 @@ kind: ClusterRoleBinding
 metadata:
   name: fleetgate-agent
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fleetgate-agent}
-subjects:
-  - {kind: ServiceAccount, name: fleetgate-agent, namespace: fleetgate-agent}
----
-# The agent checks the webhook with a dry run, which needs the same right as a real create.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleetgate-agent
-  namespace: default
-rules:
-  - apiGroups: [networking.k8s.io]
-    resources: [ingresses]
-    verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fleetgate-agent
-  namespace: default
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fleetgate-agent}
 subjects:
   - {kind: ServiceAccount, name: fleetgate-agent, namespace: fleetgate-agent}

@@ -172,6 +172,12 @@ async fn an_account_without_the_new_rights_keeps_serving_says_what_it_lacks_and_
     let without_classes: Vec<&Value> =
         items(&without_create).iter().filter(|rule| rule["resources"][0] != "ingressclasses").collect();
     agent.process().stop().await.unwrap();
+    // An account of 0.1.0 may create Ingresses only where it makes its dry run.
+    let (name, account) = (&site.namespace, format!("--serviceaccount={AGENT_NAMESPACE}:fleetgate-agent"));
+    let role = ["-n=default", "create", "role", name, "--verb=create", "--resource=ingresses"];
+    let binding = ["-n=default", "create", "rolebinding", name, "--role", name, &account];
+    site.east.kubectl(&role, "").await.unwrap();
+    site.east.kubectl(&binding, "").await.unwrap();
     roles.patch("fleetgate-agent", &json!({"rules": without_classes})).await.unwrap();
     agent.start().await.unwrap();
 

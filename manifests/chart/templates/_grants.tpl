@@ -37,7 +37,7 @@ subjects:
   verbs: [get, create]
 {{- end }}
 
-{{/* This and the next are the rules of manifests/workload/rbac.yaml. A test keeps them equal. */}}
+{{/* The rules of manifests/workload/rbac.yaml. A test keeps them equal. */}}
 {{- define "fleetgate.workloadRules" -}}
 - apiGroups: [""]
   resources: [namespaces]
@@ -78,10 +78,4 @@ subjects:
 - apiGroups: [gateway.networking.k8s.io]
   resources: [gatewayclasses]
   verbs: [list, watch]
-{{- end }}
-
-{{- define "fleetgate.dryRunRules" -}}
-- apiGroups: [networking.k8s.io]
-  resources: [ingresses]
-  verbs: [create]
 {{- end }}

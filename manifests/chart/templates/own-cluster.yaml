@@ -9,7 +9,6 @@ data:
   name: {{ .Values.ownCluster.name | b64enc }}
   server: {{ "https://kubernetes.default.svc" | b64enc }}
 {{- include "fleetgate.grant" (list . "" "workload" (include "fleetgate.workloadRules" .)) }}
-{{- include "fleetgate.grant" (list . "default" "dry-run" (include "fleetgate.dryRunRules" .)) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -32,6 +32,7 @@ rules:
     resources: [namespaces]
     verbs: [get, list, watch]
   # Some Ingress controllers serve a host's certificate only from a second Ingress, which fleetgate makes.
+  # The dry run that checks the webhook needs create too.
   - apiGroups: [networking.k8s.io]
     resources: [ingresses]
     verbs: [get, list, watch, patch, create, delete]
@@ -81,25 +82,5 @@ kind: ClusterRoleBinding
 metadata:
   name: fleetgate-workload
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fleetgate-workload}
-subjects:
-  - {kind: ServiceAccount, name: fleetgate-workload, namespace: fleetgate-account}
----
-# The hub checks its webhook with a dry run, which needs the same right as a real create.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: fleetgate-workload
-  namespace: default
-rules:
-  - apiGroups: [networking.k8s.io]
-    resources: [ingresses]
-    verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: fleetgate-workload
-  namespace: default
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fleetgate-workload}
 subjects:
   - {kind: ServiceAccount, name: fleetgate-workload, namespace: fleetgate-account}

@@ -84,7 +84,7 @@ pub(super) struct Lacking {
 pub(super) async fn lacking_in_workload(client: &Client, instance: &str) -> anyhow::Result<Lacking> {
     let mut requests = Vec::new();
     for role in account::objects(instance, account::DEFAULT_NAMESPACE)? {
-        requests.extend(requests_of(role.metadata.namespace.as_deref(), role.data["rules"].clone())?);
+        requests.extend(requests_of(None, role.data["rules"].clone())?);
     }
     let explained = |error| anyhow::Error::msg(client::explain(&error));
     // A right to a kind that the cluster does not have would change nothing there.

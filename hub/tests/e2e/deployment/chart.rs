@@ -88,7 +88,7 @@ async fn the_hubs_own_cluster_gets_the_rights_of_the_shipped_workload_account() 
     let view = fs::read_to_string(source("manifests/workload/managed-hosts.yaml")).unwrap();
     let view: Vec<Value> = serde_saphyr::from_multiple(&view).unwrap();
 
-    for role in [only(&shipped, "ClusterRole"), only(&shipped, "Role"), only(&view, "ClusterRole")] {
+    for role in [only(&shipped, "ClusterRole"), only(&view, "ClusterRole")] {
         assert!(
             rendered.iter().any(|it| it["kind"] == role["kind"] && it["rules"] == role["rules"]),
             "{role}"
