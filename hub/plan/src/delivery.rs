@@ -73,7 +73,8 @@ pub fn scope_in<'a>(
     }
 }
 
-/// The cluster's desired state, without the per-host parts. `token` is the one in its webhook's URL.
+/// The cluster's desired state, without the per-host parts or an agent's [`own_webhooks`].
+/// `token` is the one in its webhook's URL.
 pub fn desired(
     assignment: Arc<Assignment>,
     cluster: &WorkloadCluster,
@@ -82,12 +83,17 @@ pub fn desired(
     fleet_webhooks: &[&FleetWebhook],
 ) -> Desired {
     let instance = &assignment.scope.instance;
-    let own_webhooks = own_webhooks(cluster, config, token);
+    // Thousands of agents' copies would be a large part of the hub's memory, so each is made for its download.
+    let own_webhooks = if cluster.spec.agent.is_some() {
+        OwnWebhooks::Unknown
+    } else {
+        own_webhooks(cluster, config, token)
+    };
     let due = fleet_webhooks.iter().flat_map(|it| of_fleet_webhook(&assignment.hub, instance, it, cluster));
     let delivered = cluster.takes_pushes().then(|| due.collect());
     let undecided = fleet_webhooks.iter().filter(|webhook| is_undecided(webhook, cluster));
     Desired {
-        admission_policy: wants_admission_policy(&own_webhooks),
+        admission_policy: config.filter(|_| cluster.takes_pushes()).and_then(wants_admission_policy),
         own_webhooks,
         fleet_webhooks: delivered,
         undecided_webhooks: undecided.map(|webhook| delivered_as(instance, webhook)).collect(),
@@ -105,9 +111,9 @@ pub fn own_webhooks(cluster: &WorkloadCluster, config: Option<&WebhookConfig>, t
 }
 
 /// The policy comes with the hub's own webhook configurations, unless those refuse every write while the hub is down.
-fn wants_admission_policy(own_webhooks: &OwnWebhooks) -> Option<bool> {
-    let OwnWebhooks::Pushed(configurations) = own_webhooks else { return None };
-    Some(!configurations.iter().any(|configuration| configuration.needs_the_hub_for_every_write()))
+fn wants_admission_policy(config: &WebhookConfig) -> Option<bool> {
+    let WebhookConfig::Configurations(configurations) = config else { return None };
+    Some(!configurations.iter().any(Configuration::needs_the_hub_for_every_write))
 }
 
 /// The hub's namespace, if the hub runs in this cluster. In any other, a namespace of that name may be a tenant's.

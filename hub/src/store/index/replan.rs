@@ -96,13 +96,9 @@ impl Index {
         let held = cluster.status.as_ref().and_then(|status| status.epoch.as_ref());
         desired.forged_epoch = held.filter(|held| !identity.has_signed(held)).cloned();
         desired.epoch.clone_from(&identity.epoch);
-        // Thousands of agents' copies would be a large part of the hub's memory, so each is made for its download.
-        let is_agents = cluster.spec.agent.is_some();
-        if is_agents {
-            desired.own_webhooks = OwnWebhooks::Unknown;
-        }
+        let is_partial = cluster.spec.agent.is_some();
         state.assignments.insert(name.into(), assignment);
-        self.subscriptions.send_desired(name, desired, is_agents);
+        self.subscriptions.send_desired(name, desired, is_partial);
     }
 
     /// What an agent's desired state leaves out.
