@@ -15,7 +15,8 @@ use crate::{
     tenant_namespace,
 };
 
-/// Whether the cluster is in the record's answer, or could take over.
+/// Whether the cluster is in the record's answer, or could take over. Unlike [`recalled_route`], it is cheap enough to
+/// ask of every record for every cluster.
 pub fn has_addresses_of(record: &DNSRecord, cluster: &str) -> bool {
     publishes(record, cluster) || reserve(record, cluster).is_some()
 }

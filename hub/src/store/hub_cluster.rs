@@ -101,6 +101,8 @@ pub(super) fn follow_noting<K: Watched, V: Send + 'static>(
     .boxed()
 }
 
+pub(crate) const APPLY_CRDS: &str = "fleetgate crds | kubectl apply --server-side --force-conflicts -f -";
+
 /// The cause of a failed call to the hub's cluster, with the remedy where there is a usual one.
 pub(crate) fn advise(error: &kube::Error) -> String {
     let cause = client::explain(error);
@@ -108,7 +110,7 @@ pub(crate) fn advise(error: &kube::Error) -> String {
         if status.details.as_ref().is_some_and(|details| !details.name.is_empty() && details.kind != "namespaces"));
     match client::status_code(error) {
         Some(404) if !is_missing_object => {
-            format!("{cause}; check that the namespace exists and run `fleetgate crds | kubectl apply -f -`")
+            format!("{cause}; check that the namespace exists and run `{APPLY_CRDS}`")
         }
         Some(400) if cause.contains("parse requirement") => format!("{cause}; correct --cluster-selector"),
         _ => cause,

@@ -20,7 +20,7 @@ use clap::ValueEnum;
 
 use self::figure::Figure;
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Measure {
     /// Ingress creates and re-applies, 20 a second.
     Create,
@@ -57,6 +57,7 @@ pub async fn run(hub: &Path, measures: &[Measure], clusters: usize) -> Result<()
     println!("{}\n\n{}", crate::usage::machine()?, Figure::heading());
     let mut missed = 0;
     for measure in if measures.is_empty() { Measure::value_variants() } else { measures } {
+        eprintln!("Measuring {measure:?}");
         let figures = match measure {
             Measure::Create => speed::create(hub).await?,
             Measure::Route => routes::create(hub).await?,

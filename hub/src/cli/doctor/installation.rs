@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Check;
 use crate::{
     cli::{Hub, hub},
-    store::hub_cluster::HubCluster,
+    store::hub_cluster::{APPLY_CRDS, HubCluster},
 };
 
 pub(super) const INGRESS: &str = "Hub's Ingress";
@@ -33,11 +33,7 @@ pub(super) async fn crds(hub_cluster: &HubCluster) -> anyhow::Result<Vec<Check>>
     Ok(vec![if faults.is_empty() {
         Check::ok("CRDs", "all are installed and current")
     } else {
-        Check::failed(
-            "CRDs",
-            faults.join(", "),
-            "fleetgate crds | kubectl apply --server-side --force-conflicts -f -",
-        )
+        Check::failed("CRDs", faults.join(", "), APPLY_CRDS)
     }])
 }
 

@@ -61,7 +61,7 @@ impl World {
     }
 
     /// A route keeps its rule if the host goes to another namespace. That bars the cluster for the new owner, until
-    /// someone removes it.
+    /// someone removes it. Only the hub knows who has won, so the model's `in_a_rivals_way` cannot list these.
     async fn delete_beaten_rivals(&self) -> Result<()> {
         let inputs = self.memory.borrow().inputs.settled();
         let (owners, claims) = (self.compare_owners(&inputs).await?, inputs.possible());
