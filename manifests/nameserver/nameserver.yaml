@@ -58,7 +58,7 @@ spec:
             - --token-file=/etc/fleetgate/token
             # Leave this out for a hub with a publicly trusted certificate.
             - --hub-ca=/etc/fleetgate/ca.crt
-            # If clusters list countries or continents, mount a database and add --geo-database: see docs/nearest-cluster.md.
+            # If clusters list countries or continents, mount a database and add --geo-database: see docs/traffic.md.
           env:
             - name: FLEETGATE_HUB_URL
               valueFrom:

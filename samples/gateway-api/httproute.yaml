@@ -1,5 +1,5 @@
 # The Ingress of ../echo-service/echo.yaml as an HTTPRoute. It has the same name, so in the same
-# namespace it gets the same host and certificate. See docs/migration.md.
+# namespace it gets the same host and certificate. See docs/gateway-api.md.
 apiVersion: gateway.networking.k8s.io/v1
 kind: HTTPRoute
 metadata:

@@ -1,4 +1,4 @@
-//! `make test-containers`: the image and the chart, in ordinary containers. docs/containers.md says what stands in
+//! `make test-containers`: the image and the chart, in ordinary containers. docs/contributing.md says what stands in
 //! for what. It is one test, because its steps build on each other and share three clusters.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "this is how a test fails")]

@@ -1,4 +1,4 @@
-//! The steps of `docs/migration.md`, on the samples, while a client makes requests.
+//! The steps of `docs/gateway-api.md`, on the samples, while a client makes requests.
 
 use std::{cell::Cell, net::IpAddr, time::Duration};
 
