@@ -25,6 +25,6 @@ pub mod text;
 pub mod trust;
 
 pub use model::{
-    annotation, api, cidr, digest, epoch, geography, host_naming, ownership, protocol, route, route_type,
-    sameness, scope, steering, webhook,
+    annotation, api, cidr, digest, epoch, geography, host_naming, ownership, protocol, reason, route,
+    route_type, sameness, scope, steering, webhook,
 };

@@ -68,7 +68,7 @@ impl Delivered {
     }
 
     /// The root certificates that the agent trusts. `configured` is the PEM that the operator gave it.
-    pub fn roots(&self, configured: &str) -> Vec<CertificateDer<'static>> {
+    pub(crate) fn roots(&self, configured: &str) -> Vec<CertificateDer<'static>> {
         let (configured, current) = (certificates(configured), certificates(&self.hub.current));
         let is_retired =
             |certificate: &CertificateDer<'_>| self.hub.retired.contains(&fingerprint(certificate));

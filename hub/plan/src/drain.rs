@@ -37,8 +37,7 @@ pub enum Shown {
 }
 
 pub fn shown(record: &DNSRecord, cluster: &str) -> Shown {
-    let mut withheld = record.status.iter().flat_map(|status| &status.withheld);
-    match withheld.find(|entry| entry.cluster == cluster) {
+    match record.withheld().find(|entry| entry.cluster == cluster) {
         _ if publishes(record, cluster) => Shown::Published,
         Some(entry) if entry.reason == DRAINED => Shown::Drained,
         Some(_) => Shown::Withheld,

@@ -23,7 +23,7 @@ impl Holders {
 
     /// The clusters that ask for the host's key and may have it.
     pub(crate) fn entitled(plan: &Plan, fleet: &dyn Fleet) -> Self {
-        let askers = plan.clusters_needing_key().filter(|cluster| !plan.frozen.contains(*cluster));
+        let askers = plan.clusters_due_new_keys();
         let holders = askers.filter_map(|cluster| {
             let uid = if cluster == HUB {
                 ""

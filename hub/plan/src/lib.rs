@@ -206,6 +206,11 @@ impl Plan {
         requests.map(|((cluster, _), _)| cluster)
     }
 
+    /// Those of them that are not frozen.
+    pub(crate) fn clusters_due_new_keys(&self) -> impl Iterator<Item = &String> {
+        self.clusters_needing_key().filter(|cluster| !self.frozen.contains(*cluster))
+    }
+
     /// The flaws of the clusters that keep the host as a last resort.
     pub(crate) fn tolerated_flaws(&self) -> impl Iterator<Item = (&String, &Flaw)> {
         self.flaws.iter().filter(|(cluster, _)| self.last_resorts.contains_key(*cluster))

@@ -7,13 +7,14 @@ use std::{
 
 use model::{
     api::{Finding, Withheld},
+    reason::{FOREIGN_RULE, KEY_NOT_COPIED, KEY_PENDING, NOT_ADOPTED, SPLIT_HOST, TLS_NOT_SERVED},
     route::KeyState,
 };
 
 use crate::{
     Plan,
     answer::Standing,
-    candidates::flaw::{FOREIGN_RULE, NOT_ATTACHED, NOT_GIVEN, SPLIT_HOST, TLS_NOT_SERVED},
+    candidates::flaw::{NOT_ATTACHED, NOT_GIVEN},
 };
 
 /// The most clusters or addresses that a message lists. A host may be in a thousand clusters.
@@ -24,7 +25,6 @@ pub const NEVER_ANSWERED: &str = "NeverAnswered";
 pub const NO_ENDPOINTS: &str = "NoEndpoints";
 pub(crate) const NO_WEIGHT: &str = "NoWeight";
 pub(crate) const DRAINED: &str = "Drained";
-const KEY_NOT_COPIED: &str = "KeyNotCopied";
 const NO_COPY: &str = "it has no copy of the key, and none can be written; see the route's Events, the \
                        WorkloadCluster and the Certificate";
 const NEVER_ANSWERED_REMEDY: &str = "check its load balancer and firewall or, if it is closed only to the hub, set \
@@ -35,13 +35,13 @@ pub const WITHHELD: [&str; 17] = [
     DRAINED,
     FOREIGN_RULE,
     KEY_NOT_COPIED,
-    "KeyPending",
+    KEY_PENDING,
     "KeyWithheld",
     NOT_GIVEN,
     NEVER_ANSWERED,
     "NoAddress",
     NO_ENDPOINTS,
-    "NotAdopted",
+    NOT_ADOPTED,
     NOT_ATTACHED,
     NO_WEIGHT,
     "Policy",
@@ -183,9 +183,9 @@ pub(super) fn explain(standing: &Standing) -> Option<(&'static str, String)> {
         Standing::NoKey(KeyState::Failed) => (KEY_NOT_COPIED, NO_COPY),
         Standing::NoKey(KeyState::Withheld) => ("KeyWithheld", "a SamenessPolicy does not give it the key"),
         Standing::NoTraffic => ("Policy", "a SamenessPolicy gives it no traffic"),
-        Standing::NoKey(_) => ("KeyPending", "it has no copy of the key yet"),
+        Standing::NoKey(_) => (KEY_PENDING, "it has no copy of the key yet"),
         Standing::NotAdopted => {
-            ("NotAdopted", "the route has no rule for the host yet; see its Events, and WebhooksSynced")
+            (NOT_ADOPTED, "the route has no rule for the host yet; see its Events, and WebhooksSynced")
         }
         Standing::NoAddress => (
             "NoAddress",

@@ -22,8 +22,8 @@ pub fn has_addresses_of(record: &DNSRecord, cluster: &str) -> bool {
 }
 
 fn reserve<'a>(record: &'a DNSRecord, cluster: &str) -> Option<&'a Withheld> {
-    let mut withheld = record.status.iter().flat_map(|status| &status.withheld);
-    withheld
+    record
+        .withheld()
         .find(|it| it.cluster == cluster && !it.addresses.is_empty())
         .filter(|_| !publishes(record, cluster))
 }

@@ -50,8 +50,7 @@ pub(crate) async fn fleet(location: &Location, output: Output) -> anyhow::Result
         Some(hub) => async { ca::Summary::read(hub, &ca::read(hub).await?).await }.await.map(Some),
         None => Ok(None),
     };
-    let mut lost =
-        records.iter().filter_map(|record| record.status.as_ref()?.conditions.get(STEERING_APPLIED));
+    let mut lost = records.iter().filter_map(|record| record.condition(STEERING_APPLIED));
     let unlocated = lost.find(|condition| condition.reason == NO_GEO_DATABASE);
     drop(reading);
     let clusters = status::clusters(clusters.iter(), records.iter());

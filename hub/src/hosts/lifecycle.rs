@@ -7,7 +7,7 @@ use fleetgate_shared::{
     api::{Certificate, DNSRecord},
     host_naming::{Host, Zone},
     kubernetes::client,
-    ownership::{Component, HUB_LABEL},
+    ownership::Component,
     scheduling::Outcome,
 };
 use jiff::Timestamp;
@@ -131,8 +131,7 @@ impl Hosts {
 /// certificate that waits to be revoked stays, so that the operator can still revoke it.
 pub(crate) async fn delete_zone(writer: &Writer, issuer: &dyn Issuer, zone: &Zone) -> kube::Result<bool> {
     let Writer { hub_cluster, hub, .. } = writer;
-    let (ours, secrets) =
-        (ListParams::default().labels(&format!("{HUB_LABEL}={hub}")), hub_cluster.api::<Secret>());
+    let (ours, secrets) = (hub.listing(), hub_cluster.api::<Secret>());
     let of = |component| ListParams::default().labels(&hub.selector(component));
     let records = hub_cluster.api::<DNSRecord>().list_metadata(&ours).await?;
     let certificates = hub_cluster.api::<Certificate>().list_metadata(&ours).await?;

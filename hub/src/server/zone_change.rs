@@ -8,7 +8,7 @@ use fleetgate_shared::{
     api::{DNSRecord, RouteSlice},
     host_naming::Zone,
     kubernetes::watch::list,
-    ownership::{HUB_LABEL, HubId},
+    ownership::HubId,
     scheduling::{Backoff, Doubling},
 };
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -119,7 +119,7 @@ async fn served_zones(
     }
     let ledger = hub_cluster.api::<LedgerMap>().list(&of_ledger).await?.items.pop();
     let ledger = ledger.and_then(|stored| stored.ledger()).unwrap_or_default();
-    let ours = ListParams::default().labels(&format!("{HUB_LABEL}={hub}"));
+    let ours = hub.listing();
     let records = hub_cluster.api::<DNSRecord>().list_metadata(&ours).await?;
     let names = Vec::from_iter(records.iter().map(ResourceExt::name_any));
     let managed = Vec::from_iter(ledger.zones.keys().cloned());

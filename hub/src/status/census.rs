@@ -12,7 +12,7 @@ pub(crate) fn of(index: &Index, now: Timestamp) -> Census {
     let ledger = index.ledger().unwrap_or_default();
     let waiting = |cause: Cause| (cause.name(), ledger.waiting.iter().filter(|it| it.cause == cause).count());
     let records = index.records();
-    let withheld = || records.iter().flat_map(|record| &record.status).flat_map(|status| &status.withheld);
+    let withheld = || records.iter().flat_map(|record| record.withheld());
     Census {
         withheld: WITHHELD.map(|reason| (reason, withheld().filter(|it| it.reason == reason).count())).into(),
         removals: Cause::ALL.map(waiting).into(),

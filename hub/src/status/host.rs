@@ -7,6 +7,7 @@ use std::{
 
 use fleetgate_shared::{
     api::{CertificateStatus, DNSRecord, SamenessPolicy, WorkloadCluster},
+    reason::{FOREIGN_RULE, KEY_NOT_COPIED, KEY_PENDING, NOT_ADOPTED, SPLIT_HOST, TLS_NOT_SERVED},
     sameness::Place,
 };
 use jiff::Timestamp;
@@ -69,10 +70,10 @@ pub(crate) struct CertificateSummary {
 
 impl HostSummary {
     pub(crate) fn of(record: &DNSRecord, certificate: Option<CertificateSummary>) -> Self {
-        let message = |kind: &str| Some(record.status.as_ref()?.conditions.get(kind)?.message.clone());
-        let withheld = record.status.iter().flat_map(|status| &status.withheld);
-        let withheld =
-            withheld.map(|entry| Standing::out(&entry.cluster, &entry.reason, entry.message.clone()));
+        let message = |kind: &str| Some(record.condition(kind)?.message.clone());
+        let withheld = record
+            .withheld()
+            .map(|entry| Standing::out(&entry.cluster, &entry.reason, entry.message.clone()));
         Self {
             host: record.name_any(),
             owner: record.spec.owner_namespace.clone(),
@@ -142,11 +143,10 @@ fn published(record: &DNSRecord) -> impl Iterator<Item = Standing> {
         clusters.entry(&endpoint.set_identifier).or_default().extend(endpoint.targets.iter().cloned());
     }
     let shares = Shares::among(&record.spec.endpoints);
-    let healthy = record.status.as_ref().and_then(|status| status.conditions.get(record::HEALTHY));
+    let healthy = record.condition(record::HEALTHY);
     // A cluster is left out for its endpoints only while another has some.
-    let mut withheld = record.status.iter().flat_map(|status| &status.withheld);
     let (reason, message) = match healthy.map(|healthy| healthy.reason.as_str()) {
-        Some(reasons::NO_ENDPOINTS) if withheld.all(|it| it.reason != reasons::NO_ENDPOINTS) => {
+        Some(reasons::NO_ENDPOINTS) if record.withheld().all(|it| it.reason != reasons::NO_ENDPOINTS) => {
             (reasons::NO_ENDPOINTS, "it has no ready endpoint, and stays because no other cluster can serve")
         }
         Some(reasons::ALL_FAILING) => {
@@ -196,13 +196,11 @@ impl Standing {
     pub(crate) fn tone(&self) -> Tone {
         match self.reason.as_str() {
             "Published" => Tone::Good,
-            "Unhealthy" | "KeyNotCopied" | reasons::ALL_FAILING | reasons::NEVER_ANSWERED => Tone::Bad,
-            flaw::FOREIGN_RULE
-            | flaw::NOT_ATTACHED
-            | flaw::TLS_NOT_SERVED
-            | flaw::SPLIT_HOST
-            | reasons::NO_ENDPOINTS => Tone::Bad,
-            "KeyPending" | "NotAdopted" | "NoAddress" | "Disconnected" => Tone::Warning,
+            "Unhealthy" | KEY_NOT_COPIED | reasons::ALL_FAILING | reasons::NEVER_ANSWERED => Tone::Bad,
+            FOREIGN_RULE | flaw::NOT_ATTACHED | TLS_NOT_SERVED | SPLIT_HOST | reasons::NO_ENDPOINTS => {
+                Tone::Bad
+            }
+            KEY_PENDING | NOT_ADOPTED | "NoAddress" | "Disconnected" => Tone::Warning,
             _ => Tone::Quiet,
         }
     }

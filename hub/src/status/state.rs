@@ -1,9 +1,12 @@
 //! One word for how each thing is doing.
 
-use fleetgate_shared::api::{DNSRecord, FleetWebhook, WorkloadCluster};
+use fleetgate_shared::{
+    api::{DNSRecord, FleetWebhook, WorkloadCluster},
+    reason::{FOREIGN_RULE, SPLIT_HOST, TLS_NOT_SERVED},
+};
 use jiff::Timestamp;
 use plan::{
-    candidates::flaw::{FOREIGN_RULE, NOT_ATTACHED, SPLIT_HOST, TLS_NOT_SERVED},
+    candidates::flaw::NOT_ATTACHED,
     reasons::ALL_FAILING,
     record::{HEALTHY, READY, UNUSED},
 };

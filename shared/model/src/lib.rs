@@ -10,6 +10,7 @@ pub mod geography;
 pub mod host_naming;
 pub mod ownership;
 pub mod protocol;
+pub mod reason;
 pub mod route;
 pub mod route_type;
 pub mod sameness;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use kube_core::ObjectMeta;
+use kube_core::{ObjectMeta, params::ListParams};
 use serde::{Deserialize, Serialize};
 
 /// The names of this instance's objects in a tenant's namespace do not mention it.
@@ -58,6 +58,11 @@ impl HubId {
         let mut metadata = self.metadata(name);
         metadata.labels.get_or_insert_default().insert(COMPONENT_LABEL.into(), component.as_str().into());
         metadata
+    }
+
+    /// Lists this hub's objects, whatever their component.
+    pub fn listing(&self) -> ListParams {
+        ListParams::default().labels(&format!("{HUB_LABEL}={self}"))
     }
 
     pub fn selector(&self, component: Component) -> String {

@@ -16,7 +16,7 @@ use tower::{BoxError, filter::FilterLayer, timeout::TimeoutLayer};
 use super::{multiplexed, throttle, watch::WATCH_SECONDS};
 use crate::ownership::HUB_LABEL;
 
-pub const FIELD_MANAGER: &str = "fleetgate";
+pub(crate) const FIELD_MANAGER: &str = "fleetgate";
 pub const NOT_LEADING: &str = "this replica does not lead";
 pub(super) const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const RESPONSE_DEADLINE: Duration = Duration::from_secs(10);
@@ -105,6 +105,10 @@ pub fn post() -> PostParams {
 
 pub fn patch() -> PatchParams {
     PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
+}
+
+pub fn apply() -> PatchParams {
+    PatchParams::apply(FIELD_MANAGER).force()
 }
 
 /// The API for kind `K` in the namespace of `object`.

@@ -13,7 +13,7 @@ use crate::{
         client,
         watch::{PAGE_SIZE, Watched},
     },
-    ownership::{Component, HUB_LABEL},
+    ownership::Component,
     route_kind::RouteKind,
     route_type::RouteType,
     webhook::Kind,
@@ -68,7 +68,7 @@ pub async fn clean_up(
 /// Deletes the configurations with the hub's label. If `pushed` is false, the cluster's team applied the
 /// hub's own configurations, and those are kept.
 pub async fn remove_webhooks(client: &Client, assignment: &Assignment, pushed: bool) -> kube::Result<()> {
-    let ours = ListParams::default().labels(&format!("{HUB_LABEL}={}", assignment.hub));
+    let ours = assignment.hub.listing();
     for kind in Kind::BOTH {
         for found in webhooks::api(client, kind).list_metadata(&ours).await? {
             if pushed || found.metadata.name.as_ref() != Some(&assignment.scope.instance) {

@@ -24,6 +24,7 @@ use super::{
 use crate::{
     ingress::controller,
     protocol::{Desired, Grant, Report, WebhookState},
+    reason::{FOREIGN_RULE, HOST_REFUSED, KEY_NOT_COPIED, NOT_ADOPTED, TLS_NOT_SERVED},
     route::{KeyState, Route},
     route_kind::Claim,
     route_type::RouteType,
@@ -128,10 +129,10 @@ impl Diff<'_> {
         let has_failed = error.is_some();
         findings.actions.push(Action::Adopt { kind, path, route: observed.seen.clone(), has_failed });
         if error == Some(&ActionError::Undone) {
-            findings.actions.push(warning(observed, "NotAdopted", UNDONE.into()));
+            findings.actions.push(warning(observed, NOT_ADOPTED, UNDONE.into()));
         }
         if let Some(ActionError::Refused(cause)) = error {
-            findings.actions.push(warning(observed, "NotAdopted", format!("cannot be patched: {cause}")));
+            findings.actions.push(warning(observed, NOT_ADOPTED, format!("cannot be patched: {cause}")));
         }
     }
 
@@ -219,7 +220,7 @@ impl Diff<'_> {
         let (key, complaint) = match (grant, self.errors.get(&Subject::Key(placement.clone()))) {
             (Some(Grant::Refused(cause)), _) => (
                 if claim.certificate { KeyState::Withheld } else { route.key },
-                Some(("HostRefused", cause.clone())),
+                Some((HOST_REFUSED, cause.clone())),
             ),
             _ if !claim.certificate => (KeyState::NotNeeded, None),
             (_, Some(ActionError::Foreign)) => {
@@ -227,11 +228,11 @@ impl Diff<'_> {
                     "the Secret {host} is not fleetgate's and will not be overwritten, so this cluster is not \
                      published. Delete or rename that Secret"
                 );
-                (KeyState::Foreign, Some(("KeyNotCopied", message)))
+                (KeyState::Foreign, Some((KEY_NOT_COPIED, message)))
             }
             (_, Some(ActionError::Refused(cause))) => (
                 if copy.is_some() { KeyState::Copied } else { KeyState::Failed },
-                Some(("KeyNotCopied", format!("cannot write the Secret {host}: {cause}"))),
+                Some((KEY_NOT_COPIED, format!("cannot write the Secret {host}: {cause}"))),
             ),
             _ if copy.is_some() => (KeyState::Copied, None),
             _ => (KeyState::Pending, None),
@@ -243,11 +244,11 @@ impl Diff<'_> {
         let key_digest = copy.filter(|_| key == KeyState::Copied).map(|copy| copy.digest.clone());
         let is_granted = matches!(grant, Some(Grant::Granted(_)));
         let unrefused = foreign_rules.iter().filter(|_| is_granted);
-        findings.actions.extend(unrefused.map(|rule| warning(observed, "ForeignRule", rule.to_string())));
+        findings.actions.extend(unrefused.map(|rule| warning(observed, FOREIGN_RULE, rule.to_string())));
         let mut route = Route { key, key_digest, namespace_terminating, foreign_rules, ..route.clone() };
         findings
             .actions
-            .extend(route.tls_problem.clone().map(|problem| warning(observed, "TlsNotServed", problem)));
+            .extend(route.tls_problem.clone().map(|problem| warning(observed, TLS_NOT_SERVED, problem)));
         custom_hosts::check(observed, host, verified, rules, &mut route, findings);
         if route.live && key == KeyState::Copied {
             self.check_companion(observed, managed, &mut route, findings);

@@ -11,6 +11,7 @@ use super::{
     observed_route::{Managed, ObservedRoute},
 };
 use crate::{
+    reason::SPLIT_HOST,
     route::{Route, Split},
     route_kind::{Claim, RouteKind},
     scope::Scope,
@@ -64,7 +65,7 @@ pub(super) fn check<'a>(routes: impl Iterator<Item = &'a ObservedRoute>, finding
     for Yielding { member: Member { observed, managed, route }, first, split, is_apart } in find(members) {
         if is_apart {
             let message = format!("{}: {}", managed.claim.host, split.explain(route));
-            findings.actions.extend([observed, first].map(|it| warning(it, "SplitHost", message.clone())));
+            findings.actions.extend([observed, first].map(|it| warning(it, SPLIT_HOST, message.clone())));
         }
         splits.insert(route.uid.clone(), split);
     }

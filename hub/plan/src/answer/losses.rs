@@ -52,7 +52,7 @@ pub fn finding(plan: &Plan, servers: &Servers) -> Option<Finding> {
 
 /// Whether the record's condition says that some server gives every client all published clusters, despite weights.
 pub(crate) fn loses_weights(record: &DNSRecord) -> bool {
-    let condition = record.status.as_ref().and_then(|status| status.conditions.get(STEERING_APPLIED));
+    let condition = record.condition(STEERING_APPLIED);
     condition.is_some_and(|it| it.message.contains("regardless of the weights"))
 }
 

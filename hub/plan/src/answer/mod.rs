@@ -64,7 +64,7 @@ pub struct Candidate {
     pub targets: Vec<String>,
     /// `None` for a cluster that is not probed.
     pub check: Option<HealthCheck>,
-    pub is_drained: bool,
+    pub(crate) is_drained: bool,
     pub priority: i32,
     pub weight: u32,
     /// What the host's routes in the cluster ask for.

@@ -3,7 +3,10 @@
 
 use std::fmt;
 
-use model::route::{ForeignRule, KeyState, Route};
+use model::{
+    reason::{FOREIGN_RULE, SPLIT_HOST, TLS_NOT_SERVED},
+    route::{ForeignRule, KeyState, Route},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -13,11 +16,8 @@ use crate::{
     ownership::{Owned, was_published},
 };
 
-pub const FOREIGN_RULE: &str = "ForeignRule";
-pub const TLS_NOT_SERVED: &str = "TlsNotServed";
 pub(crate) const NOT_GIVEN: &str = "NameNotGiven";
 pub const NOT_ATTACHED: &str = "NotAttached";
-pub const SPLIT_HOST: &str = "SplitHost";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Flaw {

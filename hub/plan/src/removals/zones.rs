@@ -28,13 +28,13 @@ pub struct ZoneEntry {
     pub deleted_at: Option<Timestamp>,
     /// It has or has had `classes`, so routes may be here that do not name the zone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub had_classes: bool,
+    pub(crate) had_classes: bool,
     /// Its deletion has gone ahead.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_retired: bool,
     /// The providers that the zone has left, and that may still hold records of the hub's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub former_providers: Vec<DnsProviderSpec>,
+    pub(crate) former_providers: Vec<DnsProviderSpec>,
     /// The leader is to remove those records.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_cleaning: bool,

@@ -45,7 +45,7 @@ impl Member {
     ) -> Self {
         let namespace = plan.owner.as_deref().map(tenant_namespace);
         let (source, until) = choose(facts, plan, own, wildcard);
-        let askers = plan.clusters_needing_key().filter(|cluster| !plan.frozen.contains(*cluster));
+        let askers = plan.clusters_due_new_keys();
         let contested = facts.routes.iter().filter_map(|&(cluster, route)| {
             let rule = route.foreign_rules.iter().find(|rule| rule.host == facts.host.as_str())?;
             let request = plan.requests.get(&(cluster.to_owned(), route.namespace.clone()))?;

@@ -3,16 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use fleetgate_shared::{host_naming::Host, kubernetes::client, ownership::HUB_LABEL, scheduling::Backoff};
+use fleetgate_shared::{host_naming::Host, kubernetes::client, scheduling::Backoff};
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api,
-    api::{
-        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, ObjectMeta, Patch,
-        Preconditions,
-    },
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ObjectMeta, Patch, Preconditions},
 };
 use plan::{
     after,
@@ -256,8 +253,7 @@ async fn delete(hub_cluster: &HubCluster, certificate: &ObjectMeta, key: Key) ->
 /// Otherwise cert-manager and that issuer would keep overwriting each other's Secrets.
 pub(crate) async fn dismiss(Writer { hub_cluster, hub, .. }: &Writer, have_moved: impl Fn(&str) -> bool) {
     let api = api(hub_cluster, "Certificate");
-    let (ours, mut backoff) =
-        (ListParams::default().labels(&format!("{HUB_LABEL}={hub}")), Backoff::default());
+    let (ours, mut backoff) = (hub.listing(), Backoff::default());
     let delete_all = || async {
         for found in api.list_metadata(&ours).await? {
             if found.metadata.name.as_deref().is_some_and(&have_moved) {

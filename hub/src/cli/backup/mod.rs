@@ -15,7 +15,6 @@ use anyhow::{Context, ensure};
 use fleetgate_shared::{
     api::{self, WorkloadCluster},
     kubernetes::watch::list,
-    ownership::HUB_LABEL,
 };
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -129,7 +128,7 @@ async fn read(hub: &Hub) -> anyhow::Result<Backup> {
             secrets.extend(found.filter(|secret| paths.insert((secret.namespace(), secret.name_any()))));
         }
     }
-    let ours = ListParams::default().labels(&format!("{HUB_LABEL}={}", hub.identity.id));
+    let ours = hub.identity.id.listing();
     Ok(Backup {
         taken_at: Timestamp::now(),
         instance: hub_cluster.instance.to_string(),

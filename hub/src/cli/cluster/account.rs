@@ -12,7 +12,7 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams},
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch},
 };
 use serde_json::json;
 
@@ -66,7 +66,7 @@ impl Changes {
         kind: &str,
         object: &DynamicObject,
     ) -> kube::Result<DynamicObject> {
-        let (name, params) = (object.name_any(), PatchParams::apply(client::FIELD_MANAGER).force());
+        let (name, params) = (object.name_any(), client::apply());
         let former = api.get_opt(&name).await?;
         let applied = api.patch(&name, &params, &Patch::Apply(object)).await;
         // A write that got no answer may have been made.
@@ -137,7 +137,7 @@ pub(super) async fn create(
 /// Installs the kind ManagedHost. Every hub in the cluster shares it, so it has no owner and `detach` leaves it.
 pub(super) async fn install_managed_hosts(client: &Client) -> anyhow::Result<()> {
     for object in serde_saphyr::from_multiple::<DynamicObject>(MANAGED_HOSTS)? {
-        let (api, params) = (api(client, &object)?.0, PatchParams::apply(client::FIELD_MANAGER).force());
+        let (api, params) = (api(client, &object)?.0, client::apply());
         if let Err(error) = api.patch(&object.name_any(), &params, &Patch::Apply(&object)).await {
             warn(format!(
                 "{}. Developers get only Events until manifests/workload/managed-hosts.yaml is applied",

@@ -90,7 +90,7 @@ impl Add {
         }
         let is_connected = known.as_ref().is_some_and(WorkloadCluster::is_connected);
         let draft = Draft::new(&self, &workload, former.as_ref(), replaces, is_connected, now)?;
-        let params = PatchParams::apply(client::FIELD_MANAGER).force();
+        let params = client::apply();
         hub.call(secrets.patch(name, &params.clone().dry_run(), &Patch::Apply(draft.secret("")))).await?;
         draft.cautions.iter().for_each(warn);
 

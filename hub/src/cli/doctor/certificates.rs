@@ -33,7 +33,7 @@ pub(super) async fn check(hub: &Hub, profile: &Profile) -> anyhow::Result<Vec<Ch
     unused.for_each(|record| drop(certificates.remove(&record.name_any())));
 
     let unissued = records.iter().filter_map(|record| {
-        let ready = record.status.as_ref()?.conditions.get(READY)?;
+        let ready = record.condition(READY)?;
         let is_stuck = now.duration_since(ready.last_transition_time.0) > SignedDuration::from_mins(10)
             || ready.message.contains("cannot be issued");
         (ready.reason == NOT_ISSUED && is_stuck).then(|| (record.name_any(), ready.message.clone()))

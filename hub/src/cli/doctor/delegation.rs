@@ -87,8 +87,7 @@ async fn examine(
 }
 
 fn refusals(profile: &Profile, records: &[DNSRecord]) -> Check {
-    let conditions =
-        records.iter().filter_map(|record| record.status.as_ref()?.conditions.get(PROVIDER_SYNCED));
+    let conditions = records.iter().filter_map(|record| record.condition(PROVIDER_SYNCED));
     let failures: Vec<_> =
         conditions.filter(|condition| condition.status != "True" && condition.reason != PENDING).collect();
     match failures.first() {

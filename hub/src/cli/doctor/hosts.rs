@@ -175,8 +175,7 @@ fn silent_clusters(record: &DNSRecord) -> impl Iterator<Item = &str> {
     };
     let published = (record.spec.endpoints.iter())
         .filter(move |endpoint| endpoint.targets.iter().filter_map(|ip| ip.parse().ok()).any(&is_outdone));
-    let withheld = record.status.iter().flat_map(|status| &status.withheld);
     let withheld =
-        withheld.filter(|entry| entry.reason == NEVER_ANSWERED).map(|entry| entry.cluster.as_str());
+        record.withheld().filter(|entry| entry.reason == NEVER_ANSWERED).map(|entry| entry.cluster.as_str());
     published.map(|endpoint| endpoint.set_identifier.as_str()).chain(withheld)
 }

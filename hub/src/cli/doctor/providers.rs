@@ -43,8 +43,7 @@ pub(super) async fn check(hub: &Hub, profile: &Profile) -> anyhow::Result<Vec<Ch
 
 async fn health_checks(hub: &Hub) -> anyhow::Result<Check> {
     let records = hub.list::<DNSRecord>().await?;
-    let conditions =
-        records.iter().filter_map(|record| record.status.as_ref()?.conditions.get(PROVIDER_SYNCED));
+    let conditions = records.iter().filter_map(|record| record.condition(PROVIDER_SYNCED));
     let unchecked: Vec<_> = conditions.filter(|condition| condition.reason == NO_HEALTH_CHECK).collect();
     Ok(match unchecked.first() {
         None => Check::ok(NAME, "records get Route 53's health checks, and it has refused none"),

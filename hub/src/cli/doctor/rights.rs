@@ -1,6 +1,6 @@
 //! Whether the hub's accounts may do all that the hub does.
 
-use fleetgate_shared::kubernetes::client;
+use fleetgate_shared::{kubernetes::client, route_type::GATEWAY_GROUP};
 use futures::future::try_join_all;
 use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SubjectAccessReview},
@@ -21,7 +21,6 @@ const CONTROLLER: &str = include_str!("../../../../manifests/chart/rules/control
 const REGISTRATIONS: &str = include_str!("../../../../manifests/chart/rules/registrations.yaml");
 const EXTERNAL_DNS: &str = include_str!("../../../../manifests/chart/rules/external-dns.yaml");
 const CERT_MANAGER: &str = include_str!("../../../../manifests/chart/rules/cert-manager.yaml");
-pub(super) const GATEWAY_API: &str = "gateway.networking.k8s.io";
 
 pub(super) async fn of_hub(hub: &Hub, profile: Option<&Profile>) -> anyhow::Result<Vec<Check>> {
     const NAME: &str = "Hub's RBAC";
@@ -90,7 +89,7 @@ pub(super) async fn lacking_in_workload(client: &Client, instance: &str) -> anyh
     // A right to a kind that the cluster does not have would change nothing there.
     let served = gateway_api_resources(client).await.map_err(explained)?;
     requests.retain(|request| {
-        request.group.as_deref() != Some(GATEWAY_API)
+        request.group.as_deref() != Some(GATEWAY_GROUP)
             || request.resource.as_ref().is_some_and(|resource| served.contains(resource))
     });
     let api = Api::<SelfSubjectAccessReview>::all(client.clone());
@@ -106,7 +105,7 @@ pub(super) async fn lacking_in_workload(client: &Client, instance: &str) -> anyh
 }
 
 async fn gateway_api_resources(client: &Client) -> kube::Result<Vec<String>> {
-    match client.list_api_group_resources(&format!("{GATEWAY_API}/v1")).await {
+    match client.list_api_group_resources(&format!("{GATEWAY_GROUP}/v1")).await {
         Ok(list) => Ok(list.resources.into_iter().map(|resource| resource.name).collect()),
         Err(error) if client::is_missing(&error) => Ok(Vec::new()),
         Err(error) => Err(error),

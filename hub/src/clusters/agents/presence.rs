@@ -19,7 +19,7 @@ use k8s_openapi::{
 };
 use kube::{
     ResourceExt,
-    api::{ObjectMeta, Patch, PatchParams},
+    api::{ObjectMeta, Patch},
 };
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -57,7 +57,7 @@ impl Callers {
 /// Writes down the clusters whose agents call this replica.
 pub(super) async fn announce(Writer { hub_cluster, hub, .. }: &Writer, callers: &Callers) {
     let name = hub_cluster.name(&format!("agents-{:08x}", fastrand::u32(..)));
-    let params = PatchParams::apply(client::FIELD_MANAGER).force();
+    let params = client::apply();
     loop {
         let clusters = callers.0.batch(ANNOUNCE_EVERY).await;
         if clusters.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, future::pending, time::Duration};
 
-use fleetgate_shared::{api::WorkloadCluster, kubernetes::client, protocol::Report, sync::Failure};
+use fleetgate_shared::{api::WorkloadCluster, kubernetes::client, protocol::Report, sync::Failure, webhook};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
@@ -28,14 +28,13 @@ const PATIENCE_AFTER_FAILING: Duration = Duration::from_secs(300);
 const HANDOVER: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(500);
 
-const ADMISSION: &str = "admissionregistration.k8s.io";
 /// What an account needs in every namespace to serve a cluster at all.
 const RIGHTS: [(&str, &str, &[&str]); 5] = [
     ("networking.k8s.io", "ingresses", &["list", "watch", "patch"]),
     ("", "secrets", &["list", "watch", "create", "update", "delete"]),
     ("", "namespaces", &["list", "watch"]),
-    (ADMISSION, "mutatingwebhookconfigurations", &["list", "watch"]),
-    (ADMISSION, "validatingwebhookconfigurations", &["list", "watch"]),
+    (webhook::GROUP, "mutatingwebhookconfigurations", &["list", "watch"]),
+    (webhook::GROUP, "validatingwebhookconfigurations", &["list", "watch"]),
 ];
 
 pub(super) struct Standby<'a> {
@@ -175,7 +174,7 @@ impl Standby<'_> {
 
 /// Fails at the first right that the account lacks.
 async fn check_rights(client: &Client, pushes: bool) -> Result<(), Failure> {
-    let to_push = pushes.then_some((ADMISSION, "mutatingwebhookconfigurations", &["create"][..]));
+    let to_push = pushes.then_some((webhook::GROUP, "mutatingwebhookconfigurations", &["create"][..]));
     for (group, resource, verbs) in RIGHTS.into_iter().chain(to_push) {
         for verb in verbs {
             let asked = ask(client, group, resource, verb).await;

@@ -114,6 +114,6 @@ async fn look(index: &Index, zone: &ServedZone, resolver: Option<SocketAddr>) ->
 }
 
 fn is_at_provider(record: &DNSRecord) -> bool {
-    let condition = record.status.as_ref().and_then(|status| status.conditions.get(PROVIDER_SYNCED));
+    let condition = record.condition(PROVIDER_SYNCED);
     condition.is_some_and(|condition| condition.status == "True")
 }

@@ -27,14 +27,13 @@ pub(super) fn words(query: &str) -> Vec<String> {
 pub(super) fn matches(record: &DNSRecord, word: &str) -> bool {
     let endpoints = record.spec.endpoints.iter();
     let published = endpoints.flat_map(|endpoint| endpoint.targets.iter().chain([&endpoint.set_identifier]));
-    let withheld = || record.status.iter().flat_map(|status| &status.withheld);
     let others = record.status.iter().flat_map(|status| {
         let probed = status.probes.iter().flat_map(|note| note.load_balancer.iter().chain([&note.address]));
         probed.chain(status.custom_hosts.iter().map(|custom| &custom.name))
     });
     let own = record.metadata.name.iter().chain([&record.spec.owner_namespace]);
-    let mut texts = own.chain(published).chain(withheld().map(|entry| &entry.cluster)).chain(others);
-    withheld().any(|entry| entry.reason.eq_ignore_ascii_case(word))
+    let mut texts = own.chain(published).chain(record.withheld().map(|entry| &entry.cluster)).chain(others);
+    record.withheld().any(|entry| entry.reason.eq_ignore_ascii_case(word))
         || HostState::of(record).name() == word
         || texts.any(|text| text.contains(word))
 }

@@ -1,6 +1,6 @@
 use std::net::IpAddr;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube_derive::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -79,6 +79,16 @@ impl RecordType {
 pub struct ProviderProperty {
     pub name: String,
     pub value: String,
+}
+
+impl DNSRecord {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.as_ref()?.conditions.get(kind)
+    }
+
+    pub fn withheld(&self) -> impl Iterator<Item = &Withheld> {
+        self.status.iter().flat_map(|status| &status.withheld)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,6 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use crate::{
     ingress::controller,
+    reason::TLS_NOT_SERVED,
     route::Route,
     route_kind::companion::{Found, Need},
     route_type::RouteType::Ingress,
@@ -27,7 +28,7 @@ impl Diff<'_> {
         let (Some(wanted), Some(path)) = (&managed.companion, managed.companion_path()) else { return };
         let (need, found) = (self.need(managed), self.found_companion(&path));
         let mut lasting = |problem: String| {
-            findings.actions.push(warning(observed, "TlsNotServed", problem.clone()));
+            findings.actions.push(warning(observed, TLS_NOT_SERVED, problem.clone()));
             Some(problem)
         };
         route.tls_problem = match (&need, self.errors.get(&Subject::Route(Ingress, path.clone()))) {

@@ -4,7 +4,7 @@ mod diff;
 
 use kube::{
     Client,
-    api::{ObjectMeta, Patch, PatchParams},
+    api::{ObjectMeta, Patch},
 };
 use serde_json::json;
 
@@ -34,7 +34,7 @@ pub(super) async fn write(
     client::require_unchanged(&mut manifest, found.as_ref());
     manifest["metadata"]["labels"] =
         json!(assignment.hub.component_metadata(Component::Companion, &wanted.name).labels);
-    let params = PatchParams::apply(client::FIELD_MANAGER).force();
+    let params = client::apply();
     let stored = api.patch(&wanted.name, &params, &Patch::Apply(&manifest)).await?;
     if !assignment.hub.owns_component(Component::Companion, &stored.metadata)
         || stored.read_companion().is_none_or(|found| found.revision != wanted.revision)

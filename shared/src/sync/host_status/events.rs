@@ -8,8 +8,14 @@ use std::{
 use kube::Client;
 use tokio::time::Instant;
 
-use super::status::{KEY_PENDING, NOT_ADOPTED, Status, WARNED};
-use crate::{host_naming::Host, kubernetes::event, protocol::CopyState, route_type::RouteType};
+use super::status::{Status, WARNED};
+use crate::{
+    host_naming::Host,
+    kubernetes::event,
+    protocol::CopyState,
+    reason::{KEY_PENDING, NOT_ADOPTED},
+    route_type::RouteType,
+};
 
 /// How long a route must wait before it gets a `Waiting` Event. Every new route waits for a moment.
 pub(super) const PATIENCE: Duration = Duration::from_secs(1);

@@ -2,17 +2,14 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::{
-    Api, Client,
-    api::{ListParams, ObjectMeta},
-};
+use kube::{Api, Client, api::ObjectMeta};
 
 use super::status::Status;
 use crate::{
     api::{ManagedHost, ManagedHostSpec},
     digest,
     kubernetes::{client, table::Row, watch},
-    ownership::{self, DEFAULT_INSTANCE, HUB_LABEL},
+    ownership::{self, DEFAULT_INSTANCE},
     protocol::{Assignment, CopyState},
     route::Cause,
     route_type::RouteType,
@@ -151,7 +148,7 @@ pub(super) async fn remove(client: &Client, seen: &ObjectMeta) -> kube::Result<R
 
 /// This hub's ManagedHosts, for a clean-up. There are none where the kind is missing or forbidden.
 pub(in crate::sync) async fn all(client: &Client, assignment: &Assignment) -> kube::Result<Vec<ManagedHost>> {
-    let ours = ListParams::default().labels(&format!("{HUB_LABEL}={}", assignment.hub));
+    let ours = assignment.hub.listing();
     match watch::list(&Api::all(client.clone()), ours).await {
         Err(error) if client::is_unavailable(&error) => Ok(Vec::new()),
         listed => listed,

@@ -7,21 +7,17 @@ use crate::{
     annotation::HEALTH_ENDPOINTS,
     host_naming::Host,
     protocol::{CopyState, Desired, Grant, Report, placement},
+    reason::{
+        FOREIGN_RULE, HOST_REFUSED, KEY_NOT_COPIED, KEY_PENDING, NOT_ADOPTED, SPLIT_HOST, TLS_NOT_SERVED,
+    },
     route::{Cause, KeyState, Route},
     route_type::RouteType,
     scope::Scope,
     sync::{endpoints, observed_route::NEXT_SUFFIX},
 };
 
-pub(super) const KEY_PENDING: &str = "KeyPending";
-pub(super) const NOT_ADOPTED: &str = "NotAdopted";
 /// The reasons for which the route also gets a Warning Event, which has the details.
-pub(super) const WARNED: [&str; 5] =
-    [HOST_REFUSED, KEY_NOT_COPIED, FOREIGN_RULE, TLS_NOT_SERVED, "SplitHost"];
-const HOST_REFUSED: &str = "HostRefused";
-const KEY_NOT_COPIED: &str = "KeyNotCopied";
-const FOREIGN_RULE: &str = "ForeignRule";
-const TLS_NOT_SERVED: &str = "TlsNotServed";
+pub(super) const WARNED: [&str; 5] = [HOST_REFUSED, KEY_NOT_COPIED, FOREIGN_RULE, TLS_NOT_SERVED, SPLIT_HOST];
 
 #[derive(Debug)]
 pub(super) struct Status {

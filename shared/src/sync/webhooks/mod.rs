@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use kube::{
     Api, Client,
-    api::{DynamicObject, ObjectMeta, Patch, PatchParams},
+    api::{DynamicObject, ObjectMeta, Patch},
 };
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -73,7 +73,7 @@ pub(super) async fn apply(
             .filter(|found| found.configuration.fulfils(wanted));
         found.map(|found| Row::new(&stored.metadata, Some(found)))
     };
-    let params = PatchParams::apply(client::FIELD_MANAGER).force();
+    let params = client::apply();
     let mut manifest = wanted.manifest();
     client::require_unchanged(&mut manifest, seen);
     let mut stored = api.patch(wanted.name(), &params, &Patch::Apply(manifest)).await.map_err(error)?;

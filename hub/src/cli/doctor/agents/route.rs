@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fleetgate_shared::kubernetes::client;
+use fleetgate_shared::{kubernetes::client, route_type::GATEWAY_GROUP};
 use k8s_openapi::{
     api::{
         core::v1::Service,
@@ -17,7 +17,7 @@ use kube::{
 };
 use serde_json::Value;
 
-use crate::cli::{Hub, doctor::rights::GATEWAY_API};
+use crate::cli::Hub;
 
 const TRAEFIK_TRANSPORT: &str = "traefik.ingress.kubernetes.io/service.serverstransport";
 
@@ -77,7 +77,7 @@ fn service_of(backend: &Value) -> Option<IngressServiceBackend> {
 
 /// Empty if the cluster lacks the kind, or the user the right to it. Most hubs have no route, and need neither.
 pub(super) async fn http_routes(hub: &Hub) -> anyhow::Result<Vec<DynamicObject>> {
-    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(GATEWAY_API, "v1", "HTTPRoute"));
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(GATEWAY_GROUP, "v1", "HTTPRoute"));
     let api = Api::namespaced_with(hub.hub_cluster.client.clone(), &hub.hub_cluster.namespace, &kind);
     match api.list(&ListParams::default()).await {
         Err(error) if client::is_unavailable(&error) => Ok(Vec::new()),
