@@ -38,7 +38,8 @@ impl Holders {
     pub(crate) fn lists(&self, cluster: &str, fleet: &dyn Fleet) -> bool {
         // A restored backup has no statuses, and so no UIDs, until its clusters connect.
         let uid = fleet.cluster(cluster).and_then(|known| known.uid_of_cluster());
-        self.0.get(cluster).is_some_and(|held| held != LEFT && uid.is_none_or(|uid| uid.starts_with(held)))
+        let held = self.0.get(cluster).filter(|held| ![LEFT, REVOKED].contains(&held.as_str()));
+        held.is_some_and(|held| uid.is_none_or(|uid| uid.starts_with(held)))
     }
 
     pub fn has_name(&self, cluster: &str) -> bool {

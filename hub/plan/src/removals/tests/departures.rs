@@ -120,6 +120,16 @@ fn a_cluster_that_waits_keeps_its_key_and_is_listed_for_no_other() {
 }
 
 #[test]
+fn a_revoked_holders_key_stays_exposed_when_its_name_is_registered_and_has_not_connected() {
+    let mut world = World::of(1);
+    let hosts = world.expose(1, "shop", &["a"]);
+    world.edit("a").status = None;
+    let holders = Holders::parse("a=uid-a");
+    assert_eq!(holders.without_right(hosts[0].as_str(), "shop", &world), None);
+    assert_eq!(holders.with_revoked("a").without_right(hosts[0].as_str(), "shop", &world), Some("a"));
+}
+
+#[test]
 fn a_wait_ends_after_ten_minutes_without_a_passing_probe() {
     let mut world = World::of(2);
     world.expose(4, "shop", &["a"]);
