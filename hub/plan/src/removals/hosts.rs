@@ -31,7 +31,7 @@ pub(super) enum Role {
     Published,
     /// It would take over from the published clusters.
     Spare,
-    /// Only its probes keep it out of the answer.
+    /// Only its probes or its endpoints keep it out of the answer.
     Withdrawn,
     /// It is drained, or lacks its rule, key or address.
     Idle,
@@ -56,11 +56,11 @@ impl HostUse {
                 | Standing::NoWeight
                 | Standing::OwnNoWeight
                 | Standing::NeverAnswered(_) => Role::Spare,
-                Standing::Unhealthy { .. } => Role::Withdrawn,
+                Standing::Unhealthy { .. } | Standing::NoEndpoints(_) => Role::Withdrawn,
                 _ => Role::Idle,
             };
             let request = plan.requests.get(&(cluster.clone(), namespace.into()));
-            let is_failing = role == Role::Withdrawn || plan.answer.failing_open;
+            let is_failing = matches!(standing, Standing::Unhealthy { .. }) || plan.answer.failing_open;
             (cluster.clone(), HostCopy { role, needs_key: request == Some(&Request::HostAndKey), is_failing })
         });
         Some(Self {

@@ -43,6 +43,17 @@ fn a_standby_waits_with_its_primary_and_a_drained_cluster_does_not() {
 }
 
 #[test]
+fn a_cluster_without_endpoints_waits_with_the_one_that_serves_for_as_long_as_its_probes_pass() {
+    let mut world = World::of(2);
+    world.without_endpoints = Some("b");
+    let hosts = world.expose(4, "shop", &["a", "b"]);
+    assert_eq!(world.answer(&hosts[0]), "a");
+    world.prune(&["a", "b"]);
+    world.pass(7200);
+    assert_eq!(world.waiting(), ["secret a", "secret b"]);
+}
+
+#[test]
 fn a_standby_by_annotation_keeps_its_hosts_alive_and_waits_with_its_primary() {
     for steering in [json!({"standby": true}), json!({"weight": 0})] {
         let with_a_standby = || {

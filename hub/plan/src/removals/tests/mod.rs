@@ -13,7 +13,7 @@ use model::{
     host_naming::{Host, Zone},
     route::{KeyState, Route},
     sameness::{Place, Sameness},
-    steering::Steering,
+    steering::{NoEndpoints, Steering},
 };
 use serde_json::{Value, json};
 
@@ -41,6 +41,7 @@ struct World {
     /// The clusters that fail their probes.
     dead: BTreeSet<IpAddr>,
     down: Probed,
+    without_endpoints: Option<&'static str>,
     /// By cluster, for all of its routes.
     steering: BTreeMap<&'static str, Steering>,
     flags: Flags,
@@ -105,6 +106,7 @@ impl World {
             hosts: BTreeMap::new(),
             without_secret: BTreeSet::new(),
             dead: BTreeSet::new(),
+            without_endpoints: None,
             steering: BTreeMap::new(),
             down: Probed {
                 health: Health::Down { cause: "refused".into(), has_answered: true },
@@ -222,6 +224,8 @@ impl World {
             isolated: namespace.contains('@'),
             uid: cluster.into(),
             steering: self.steering.get(cluster).cloned().unwrap_or_default(),
+            no_endpoints: (self.without_endpoints == Some(cluster))
+                .then(|| NoEndpoints { cause: "no Pod".into(), needs_all: false }),
             live: true,
             key: KeyState::Copied,
             addresses: vec![address(cluster).to_string()],
