@@ -258,7 +258,7 @@ impl Entry {
 
     pub(super) fn conflicts(&mut self, cause: String) {
         self.served.clear();
-        (self.stage, self.is_withdrawing) = (Stage::Conflict(cause), false);
+        (self.stage, self.rejections, self.is_withdrawing) = (Stage::Conflict(cause), 0, false);
     }
 
     pub(super) fn failed(&mut self, failure: Failure, now: Instant) {

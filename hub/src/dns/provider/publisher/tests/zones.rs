@@ -61,6 +61,22 @@ async fn records_that_were_handed_over_stay_until_the_name_is_given() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_host_that_was_rejected_before_its_conflict_is_tried_again_once_the_record_goes() {
+    let stage = Stage::default();
+    stage.plan("bad", 1, &[]);
+    stage.start();
+    sleep(MOMENT).await;
+    stage.world.lock().zone.insert(host("bad"), foreign(Kind::A));
+    sleep(REPAIR).await;
+    assert_eq!(stage.reason("bad"), Some(CONFLICT));
+
+    stage.world.lock().zone.clear();
+    stage.take_writes();
+    sleep(2 * REPAIR).await;
+    assert_eq!(stage.take_writes().first(), Some(&vec![host("bad")]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_name_under_a_delegation_is_a_conflict() {
     let stage = Stage::default();
     stage.world.lock().zone.insert(host("team"), foreign(Kind::Obstacle("NS".into())));
