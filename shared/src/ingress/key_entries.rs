@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Ingress, mutation::entries::SHIM_ANNOTATIONS, secret_name, tls_hosts};
+use super::{Ingress, secret_name, shim, tls_hosts};
 use crate::{
     annotation::CUSTOM_HOSTS,
     route_kind::{RouteKind, traffic},
@@ -20,8 +20,7 @@ pub(super) fn is_for_custom_hosts(ingress: &Ingress, host: &str, entry: &Value) 
 
 /// Why cert-manager's ingress-shim would keep overwriting the host's Secret, with the remedy.
 pub(super) fn shim_conflict(ingress: &Ingress, host: &str) -> Option<String> {
-    let is_on = |key: &&str| ingress.annotation(key).is_some_and(|value| value != "false");
-    let annotation = SHIM_ANNOTATIONS.into_iter().find(is_on)?;
+    let annotation = shim::trigger(ingress)?;
     let listed = ingress
         .spec
         .tls

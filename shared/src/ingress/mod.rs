@@ -5,6 +5,7 @@ mod companion;
 pub(crate) mod controller;
 mod key_entries;
 pub mod mutation;
+mod shim;
 
 use std::{collections::BTreeSet, sync::Arc};
 

@@ -140,6 +140,18 @@ fn the_tls_entry_has_no_hosts_where_cert_managers_shim_would_act_on_it_and_the_k
 }
 
 #[test]
+fn the_tls_entry_lists_its_host_while_tls_acme_is_off_also_where_it_was_stored_without() {
+    let before = admitted(&everywhere(), &plain(json!({"kubernetes.io/tls-acme": "True"}))).unwrap();
+    assert_eq!(before["spec"]["tls"], json!([{"secretName": HOST}]));
+    for value in ["false", "False", "0", ""] {
+        let mut stored = before.clone();
+        stored["metadata"]["annotations"]["kubernetes.io/tls-acme"] = value.into();
+        let tls = admitted(&everywhere(), &stored).unwrap()["spec"]["tls"].take();
+        assert_eq!(tls, json!([{"hosts": [HOST], "secretName": HOST}]), "{value:?}");
+    }
+}
+
+#[test]
 fn the_explicit_form_claims_its_host_and_stays_as_written_even_after_an_opt_out() {
     let mut explicit = echo(json!({}), json!([with_paths(HOST, &["/public"]), rule("a.example", "web")]));
     explicit["spec"]["tls"] = json!([{"hosts": [HOST], "secretName": HOST}]);

@@ -34,6 +34,8 @@ fn shapes(zone: &str, path: &str) -> Vec<Value> {
         annotated("chosen", json!({"fleetgate.dev/host": " Shop "})),
         annotated("external", json!({"fleetgate.dev/tls": "external"})),
         annotated("shim", json!({"cert-manager.io/issuer": "ca"})),
+        annotated("acme-on", json!({"kubernetes.io/tls-acme": "True"})),
+        annotated("acme-off", json!({"kubernetes.io/tls-acme": "false"})),
         shape("own-tls", json!({"spec": {"tls": [{"hosts": [OWN_HOST], "secretName": "own"}]}})),
         shape("default-backend", json!({"spec": {"rules": null, "defaultBackend": backend}})),
         rules("hostless", json!([{"http": edited()["http"]}])),

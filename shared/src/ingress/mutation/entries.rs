@@ -7,13 +7,9 @@ use serde_json::{Value, json};
 use crate::{
     annotation::SOURCE_HOST,
     host_naming::Host,
-    ingress::{Ingress, rule_host, rule_paths},
+    ingress::{Ingress, rule_host, rule_paths, shim},
     route_kind::{Refusal, RouteKind, added::Origin, intent::Wish},
 };
-
-/// Any of these makes cert-manager's ingress-shim issue for every `tls` entry that has hosts.
-pub(in crate::ingress) const SHIM_ANNOTATIONS: [&str; 3] =
-    ["cert-manager.io/issuer", "cert-manager.io/cluster-issuer", "kubernetes.io/tls-acme"];
 
 /// Builds the rule for `host` from the user's rules or default backend. `None` if there is no backend to route to.
 pub(super) fn rule(
@@ -61,7 +57,7 @@ pub(super) fn rule(
 }
 
 pub(super) fn tls(host: &Host, ingress: &Ingress) -> Value {
-    tls_of(host.as_str(), SHIM_ANNOTATIONS.iter().all(|key| ingress.annotation(key).is_none()))
+    tls_of(host.as_str(), shim::trigger(ingress).is_none())
 }
 
 pub(super) fn tls_of(host: &str, lists_host: bool) -> Value {

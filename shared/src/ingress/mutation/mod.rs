@@ -2,7 +2,7 @@
 
 mod carried;
 mod eligibility;
-pub(super) mod entries;
+mod entries;
 pub(crate) mod policy;
 
 use std::sync::Arc;

@@ -7,9 +7,10 @@
 
 use serde_json::{Value, json};
 
-use super::{carried::WITH_TLS, entries::SHIM_ANNOTATIONS};
+use super::carried::WITH_TLS;
 use crate::{
     annotation::{CUSTOM_HOSTS, MANAGED_HOSTS, PROBED_PREFIX, SOURCE_HOST, TLS, carried_key},
+    ingress::shim,
     protocol::Assignment,
     route_kind::cel::{NEW, OLD, add, has_annotation, keeps_its_host, list_as_managed, pointer, typed},
     scope::Scope,
@@ -121,7 +122,7 @@ fn carries() -> String {
 /// The JSON patch that puts the host back.
 fn carry(marker: &str) -> String {
     let rule = format!("{{'host': dyn(variables.host), 'http': dyn({{'paths': {}}})}}", paths());
-    let is_for_shim = SHIM_ANNOTATIONS.map(has_annotation).join(" || ");
+    let is_for_shim = shim::is_on(NEW);
     let entry = format!(
         "{is_for_shim} ? dyn({{'secretName': variables.host}}) \
          : dyn({{'hosts': dyn([variables.host]), 'secretName': dyn(variables.host)}})"
@@ -165,10 +166,9 @@ fn uses_key(object: &str) -> String {
 }
 
 fn shim_conflict(object: &str) -> String {
-    let is_on = |key| format!("{object}.metadata.?annotations[?'{key}'].orValue('false') != 'false'");
     format!(
-        "(({}) && {}.exists(t, t.?secretName.orValue('') == variables.host && size(t.?hosts.orValue([])) > 0))",
-        SHIM_ANNOTATIONS.map(is_on).join(" || "),
+        "({} && {}.exists(t, t.?secretName.orValue('') == variables.host && size(t.?hosts.orValue([])) > 0))",
+        shim::is_on(object),
         list(object, "tls")
     )
 }
