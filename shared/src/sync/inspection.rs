@@ -100,16 +100,12 @@ pub async fn inspect(
             found.into_iter().map(|(message, blocks)| Obstacle::new(observed, managed, message, blocks)),
         );
     }
-    for route in &stored {
-        // One host stands for all, since the route and the remedy are the same.
+    for route in stored.iter().filter(|route| route.attachment.is_some()) {
+        // The first host that it shadows stands for all, since the route and the remedy are the same.
         let mut others = hosts.iter().filter(|(observed, _)| observed.namespace() != route.namespace());
-        obstacles.extend(route.attachment.as_ref().and(others.next()).and_then(|(observed, managed)| {
-            Some(Obstacle::new(
-                observed,
-                managed,
-                gateways::shadows(&gateways, route, &managed.claim.host)?,
-                false,
-            ))
+        obstacles.extend(others.find_map(|(observed, managed)| {
+            let message = gateways::shadows(&gateways, route, &managed.claim.host)?;
+            Some(Obstacle::new(observed, managed, message, false))
         }));
     }
     obstacles.extend(splits(&stored, &gateways));

@@ -60,4 +60,13 @@ async fn mutate_and_plan_foresee_the_webhook_and_explain_and_doctor_name_what_is
     ] {
         assert!(doctor.stdout.contains(words), "no {words:?} in {doctor:#?}");
     }
+
+    // The listener now covers only a host that is not the first.
+    serve(east, &with(http_route("nested"), &[("host", &format!("shop.team.{zone}"))])).await;
+    let listener = json!({"name": "team", "protocol": "HTTP", "port": 80, "hostname": format!("*.team.{zone}"),
+        "allowedRoutes": {"namespaces": {"from": "All"}}});
+    let narrowed = json!({"spec": {"listeners": [listener]}});
+    east.objects(GATEWAYS, INFRA).patch("edge", &narrowed).await.unwrap();
+    let doctor = fleetgate(&site, &["doctor", &format!("--resolver={}", hub.dns().0)]).await;
+    assert!(doctor.stdout.contains("on the listener team of"), "{doctor:#?}");
 }
