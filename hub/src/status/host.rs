@@ -213,7 +213,9 @@ impl CertificateSummary {
         let not_before = status.and_then(|status| Some(status.not_before.as_ref()?.0));
         let ready = status.and_then(|status| status.conditions.get(record::READY));
         let failing = ready.filter(|ready| {
-            ready.reason == "RenewalFailing" || (ready.status != "True" && ready.reason != "Pending")
+            // These are the hub's and cert-manager's reasons during a first issuance.
+            let is_issuing = ["Pending", "DoesNotExist"].contains(&ready.reason.as_str());
+            ready.reason == "RenewalFailing" || (ready.status != "True" && !is_issuing)
         });
         Self {
             state: CertificateState::of(not_before.zip(not_after), now),
@@ -237,6 +239,24 @@ impl CertificateSummary {
             Some(_) if self.state == CertificateState::Early => "not valid yet".into(),
             Some(time) if time <= now => format!("expired {}", relative(time, now)),
             Some(time) => format!("expires {}", relative(time, now)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_first_issuance_is_no_failure() {
+        for (reason, is_failure) in [("Pending", false), ("DoesNotExist", false), ("Expired", true)] {
+            let ready = json!({"type": "Ready", "status": "False", "reason": reason, "message": "why",
+                "lastTransitionTime": "2027-01-01T00:00:00Z"});
+            let status = serde_json::from_value(json!({"conditions": [ready]})).unwrap();
+            let summary = CertificateSummary::of(Some(&status), Timestamp::UNIX_EPOCH);
+            assert_eq!(summary.failure.is_some(), is_failure, "{reason}");
         }
     }
 }
