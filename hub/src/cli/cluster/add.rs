@@ -20,7 +20,7 @@ use plan::removals::inherit;
 use serde_json::json;
 
 use self::secret::{Draft, Proxy};
-use super::{account, label_pair, revoke::Revocation, steer};
+use super::{account, ensure_not_revoked, label_pair, revoke::Revocation, steer};
 use crate::{
     cli::{
         Hub, Output,
@@ -83,6 +83,7 @@ impl Add {
         let (former, path) = (hub.call(secrets.get_opt(name)).await?, format!("{namespace}/{name}"));
         let known = self.check_name(hub, &workload.uid, former.as_ref(), &path).await?;
         let replaces = self.replace && !known.as_ref().is_some_and(|it| is_rerun(it, &workload.uid, &path));
+        ensure_not_revoked(known.as_ref().filter(|_| !replaces))?;
         if self.replace && !replaces {
             warn(format!(
                 "{name} is this cluster already, so no key is replaced; `cluster revoke` does that"

@@ -9,7 +9,10 @@ mod steer;
 mod token;
 
 use anyhow::{Context, ensure};
-use fleetgate_shared::{api::RouteSlice, kubernetes::client};
+use fleetgate_shared::{
+    api::{RouteSlice, WorkloadCluster},
+    kubernetes::client,
+};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     ResourceExt,
@@ -55,5 +58,14 @@ async fn forget_routes(hub: &Hub, cluster: &str) -> anyhow::Result<()> {
             hub.call(client::delete_unchanged(&api, &slice.metadata)).await?;
         }
     }
+    Ok(())
+}
+
+/// The leader deletes a revoked WorkloadCluster, and with it a registration that was added meanwhile.
+fn ensure_not_revoked(cluster: Option<&WorkloadCluster>) -> anyhow::Result<()> {
+    ensure!(
+        !cluster.is_some_and(WorkloadCluster::is_revoked),
+        "a cluster of this name is still being revoked; run this again when `fleetgate cluster list` no longer shows it"
+    );
     Ok(())
 }

@@ -9,7 +9,7 @@ use fleetgate_shared::{
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use super::forget_routes;
+use super::{ensure_not_revoked, forget_routes};
 use crate::{
     cli::{Hub, Output, output::Text},
     store::identity::{random_hex, token_hash},
@@ -20,6 +20,7 @@ pub(crate) async fn token(hub: &Hub, name: &str, output: Output) -> anyhow::Resu
         TokenNames { instance: &hub.hub_cluster.instance, cluster: name }.with_secret(&random_hex::<32>()?);
     let agent = AgentAccess { token_hash: token_hash(&token) };
     let stored = hub.get::<WorkloadCluster>(name).await?;
+    ensure_not_revoked(stored.as_ref())?;
     if let Some(secret) = stored.as_ref().and_then(|stored| stored.status.as_ref()?.secret.as_ref()) {
         bail!(
             "the cluster {name} is registered by the Secret {secret}; run `fleetgate cluster detach {name}` first"

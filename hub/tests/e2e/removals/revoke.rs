@@ -73,3 +73,16 @@ async fn it_replaces_the_keys_of_a_cluster_that_has_left_and_fails_while_an_old_
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_name_is_not_registered_again_before_the_hub_has_finished_revoking_it() {
+    let site = Site::new().await;
+    let hub = site.start_hub(&["--manage=*"]).await;
+    site.register(&site.west).await;
+    hub.process().stop().await.unwrap();
+    fails_saying(site.command(&["cluster", "revoke", "west", "--timeout=1s"]).await, "has not finished");
+
+    fails_saying(site.command(&["cluster", "token", "west"]).await, "still being revoked");
+    let add = ["cluster", "add", "west", "--from", crate::commands::admin(&site.west)];
+    fails_saying(site.command(&add).await, "still being revoked");
+}
