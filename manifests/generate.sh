@@ -1,12 +1,38 @@
 #!/bin/sh
-# Writes what derives from other manifests: the chart's copy of the CRDs, the kustomize bases, the workload
-# account in a namespace of its own, and the kind ManagedHost for workload clusters.
+# Writes what derives from other manifests: the chart's copy of the CRDs, the kustomize bases, the other
+# accounts that have the workload account's rules, and the kind ManagedHost for workload clusters.
 # Usage: [HELM=helm] generate.sh
 set -eu
 cd "$(dirname "$0")"
 
 rm -rf chart/crds
 cp -R crds chart/crds
+
+{
+    echo '# Generated from manifests/workload/rbac.yaml by manifests/generate.sh. Do not edit.'
+    sed -e '1,/^rules:/d' -e '/^---/,$d' -e '/^ *#/d' -e 's/^  //' workload/rbac.yaml
+} >chart/rules/workload.yaml
+
+{
+    cat <<EOF
+# Generated from ../workload/rbac.yaml by manifests/generate.sh. Do not edit.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: fleetgate-agent
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: fleetgate-agent
+  namespace: fleetgate-agent
+---
+EOF
+    sed -n '/^apiVersion: rbac/,$p' workload/rbac.yaml | sed -e 's/fleetgate-workload/fleetgate-agent/' \
+        -e 's/namespace: kube-system/namespace: fleetgate-agent/'
+} >agent/rbac.yaml
 
 # A base leaves out --zone and --namespace: the first comes from the ConfigMap, the second from the pod.
 base() {

@@ -1,3 +1,4 @@
+# Generated from ../workload/rbac.yaml by manifests/generate.sh. Do not edit.
 apiVersion: v1
 kind: Namespace
 metadata:

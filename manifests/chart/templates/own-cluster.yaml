@@ -8,7 +8,7 @@ metadata:
 data:
   name: {{ .Values.ownCluster.name | b64enc }}
   server: {{ "https://kubernetes.default.svc" | b64enc }}
-{{- include "fleetgate.grant" (list . "" "workload" (include "fleetgate.workloadRules" .)) }}
+{{- include "fleetgate.grant" (list . "" "workload" (.Files.Get "rules/workload.yaml" | trim)) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
