@@ -1,6 +1,6 @@
 //! Latency benchmarks. Rounds with and without the hub alternate, so that both run under the same machine load.
 
-use std::{ops::Range, path::Path, time::Duration};
+use std::{cell::Cell, ops::Range, path::Path, time::Duration};
 
 use anyhow::Result;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -93,9 +93,17 @@ pub(super) async fn burst(binary: &Path) -> Result<Vec<Figure>> {
         written.push(timed(set_address(&bare, &name(number), elsewhere.address)).await?);
         sleep(Duration::from_millis(25)).await;
     }
+    // A change that is under way when the burst ends still counts, since it may be the slowest.
+    let is_over = Cell::new(false);
+    let bursting = async {
+        stage.publish(&east, batches.next().unwrap_or_default(), &controller).await.map(|_| is_over.set(true))
+    };
     let changing = async {
         for (number, host) in WARM_UP.zip(&hosts) {
             sleep(Duration::from_millis(100)).await;
+            if is_over.get() {
+                break;
+            }
             let change = async {
                 set_address(&east, &name(number), elsewhere.address).await?;
                 stage.resolves(host, &[elsewhere.address], Duration::from_millis(2)).await
@@ -104,10 +112,7 @@ pub(super) async fn burst(binary: &Path) -> Result<Vec<Figure>> {
         }
         anyhow::Ok(())
     };
-    tokio::select! {
-        burst = stage.publish(&east, batches.next().unwrap_or_default(), &controller) => drop(burst?),
-        changes = changing => changes?,
-    }
+    tokio::try_join!(bursting, changing)?;
     Ok(vec![
         Figure::new("300 new Ingresses resolve and have their keys", median(&published), "ms")
             .beside(median(&submitted))
