@@ -1,4 +1,4 @@
-//! Fleets of real API servers on loopback, for fleetgate's demo and tests. No containers, no root.
+//! Fleets of real API servers on loopback, for fleetgate's demo and tests. Only [`kind`] needs containers.
 //!
 //! ```text
 //! Fleet (directory, etcd, Proxy)

@@ -67,13 +67,7 @@ async fn main() -> ExitCode {
 async fn run(command: Command) -> Result<()> {
     match command {
         Command::Demo(Hub { hub }) => {
-            let demo = Demo::start(&hub).await?;
-            demo.canary().await?;
-            demo.move_to_a_route().await?;
-            demo.fail_over().await?;
-            demo.withdraw_one_copy().await?;
-            demo.outlive_the_hub().await?;
-            drop(demo);
+            Demo::start(&hub).await?.tour().await?;
             println!("==> Done. `make playground` leaves such a fleet running.");
         }
         Command::Playground(Hub { hub }) => {

@@ -54,17 +54,12 @@ impl Traefik {
     }
 
     pub async fn install_kinds(cluster: &Cluster) -> Result<()> {
-        for (kind, plural) in KINDS {
-            let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-            let version = json!({"name": "v1alpha1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
-            let names = json!({"kind": kind, "plural": plural});
-            let spec =
-                json!({"group": "traefik.io", "scope": "Namespaced", "names": names, "versions": [version]});
-            let definition = json!({"metadata": {"name": format!("{plural}.traefik.io")}, "spec": spec});
-            cluster.objects(CRDS, "").apply(&definition).await?;
+        let kinds = KINDS.map(|(kind, plural)| Resource::new("traefik.io/v1alpha1", kind, plural));
+        for kind in kinds {
+            cluster.objects(CRDS, "").apply(&kind.schemaless_crd()).await?;
         }
-        for (kind, plural) in KINDS {
-            let objects = cluster.objects(Resource::new("traefik.io/v1alpha1", kind, plural), "");
+        for kind in kinds {
+            let (objects, plural) = (cluster.objects(kind, ""), kind.plural);
             wait::until(&format!("{plural} are served"), async || objects.list("").await).await?;
         }
         Ok(())

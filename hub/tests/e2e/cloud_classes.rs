@@ -1,15 +1,12 @@
 //! Ingresses that a cloud's load balancer serves, under any class name. No such controller runs here: an
 //! IngressClass names it, and the tests write the status as it would.
 
-use fleetgate_local_setup::resource::{DNS_RECORDS, INGRESS_CLASSES, SECRETS, WORKLOAD_CLUSTERS};
+use fleetgate_local_setup::resource::{DNS_RECORDS, SECRETS, WORKLOAD_CLUSTERS};
 use serde_json::{Value, json};
 
 use crate::fixture::*;
 
-async fn create_alb_class(cluster: &Workload) {
-    let class = json!({"metadata": {"name": "public"}, "spec": {"controller": "ingress.k8s.aws/alb"}});
-    cluster.objects(INGRESS_CLASSES, "").create(&class).await.unwrap();
-}
+const ALB: &str = "ingress.k8s.aws/alb";
 
 async fn is_in_use(cluster: &Workload, manifest: &Value) {
     cluster.create(manifest).await;
@@ -20,7 +17,7 @@ async fn is_in_use(cluster: &Workload, manifest: &Value) {
 async fn a_cluster_that_joins_keeps_its_alb_ingresses_as_they_are_until_one_opts_in() {
     let site = Site::new().await;
     let (hub, east) = (site.start_hub(&["--manage=*"]).await, &site.east);
-    create_alb_class(east).await;
+    create_class(east, "public", ALB).await;
     is_in_use(east, &of_class("balanced", "public")).await;
     is_in_use(east, &of_class("other", "nginx")).await;
     let before = east.ingresses().get("balanced").await.unwrap();
@@ -47,7 +44,7 @@ async fn a_class_that_is_recognised_late_frees_the_ingresses_that_do_not_serve_a
     let host = host_of(&east.ingresses().get("serving").await.unwrap());
     eventually_answers(&hub, &host, &[east.address()]).await;
 
-    create_alb_class(east).await;
+    create_class(east, "public", ALB).await;
 
     eventually_equals("\"stuck is managed\"", false, async || {
         Ok(is_managed(&east.ingresses().get("stuck").await?))

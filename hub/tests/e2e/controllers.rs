@@ -4,8 +4,8 @@
 use anyhow::{Context, ensure};
 use fleetgate_local_setup::{
     Echo, Traefik,
-    net::{fresh_address, https, port},
-    resource::{CLUSTER_ROLES, INGRESS_CLASSES, SECRETS, WORKLOAD_CLUSTERS, items},
+    net::{fresh_address, https},
+    resource::{CLUSTER_ROLES, SECRETS, WORKLOAD_CLUSTERS, items},
 };
 use serde_json::{Value, json};
 
@@ -17,14 +17,11 @@ const CONTOUR: &str = "projectcontour.io/ingress-controller";
 
 /// Creates a class for the controller, and in it an Ingress for cert-manager at the cluster's address.
 async fn expose_under(cluster: &Workload, name: &str, controller: &str) -> String {
-    let class = json!({"metadata": {"name": name}, "spec": {"controller": controller}});
-    cluster.objects(INGRESS_CLASSES, "").create(&class).await.unwrap();
+    create_class(cluster, name, controller).await;
     let mut manifest = annotated(name, ISSUER, "letsencrypt");
     manifest["metadata"]["annotations"]["example.com/allowed-sources"] = "127.0.0.0/8".into();
     manifest["spec"]["ingressClassName"] = name.into();
-    let host = host_of(&cluster.create(&manifest).await);
-    cluster.set_addresses(name, &[cluster.address()]).await;
-    host
+    cluster.expose_ingress(&manifest).await
 }
 
 async fn companions(cluster: &Workload) -> anyhow::Result<Vec<Value>> {
@@ -109,8 +106,7 @@ async fn a_real_controller_serves_the_host_from_the_second_ingress_which_a_resta
 
 #[tokio::test]
 async fn under_cilium_the_second_ingresss_own_address_is_published() {
-    let nobody = format!("--resolver={}:{}", fresh_address().unwrap(), port::CLOSED);
-    let (site, hub) = Site::running_with(&["--manage=*", &nobody]).await;
+    let (site, hub) = Site::running().await;
     let host = expose_under(&site.east, "shop", "cilium.io/ingress-controller").await;
     let (second, dedicated) = (companion(&site.east, &host).await, fresh_address().unwrap());
     site.withheld(&host, "east", "TlsNotServed").await;

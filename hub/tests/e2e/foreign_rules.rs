@@ -66,7 +66,7 @@ async fn an_owner_shares_its_host_with_the_namespaces_that_it_names_in_that_clus
         site.east.ingresses().patch("echo", &json!({"metadata": {"annotations": {SHARED_WITH: value}}})).await
     };
     guest.refuses(&ruling("login", &host), "belongs to the namespace").await;
-    assert!(share("*".into()).await.unwrap_err().to_string().contains("without wildcards"));
+    fails_saying(share("*".into()).await, "without wildcards");
 
     share(format!(" other,\r\n{} ", guest.namespace.to_uppercase()).into()).await.unwrap();
 

@@ -1,8 +1,5 @@
 //! A change of `--zone`.
 
-use std::collections::BTreeSet;
-
-use anyhow::ensure;
 use fleetgate_local_setup::{
     Replica,
     net::Relay,
@@ -26,10 +23,7 @@ async fn a_typo_is_refused_and_a_confirmed_change_leaves_nothing_of_the_former_z
         hub.flag("webhook-url", hub.webhook_url()).flag("shutdown-delay", "0s");
         hub
     };
-    let provider_has = async |host: &str, addresses: &[_]| {
-        let expected = BTreeSet::from_iter(addresses.iter().copied());
-        eventually_equals(host, expected, async || bind.dns().addresses(host).await).await;
-    };
+    let provider_has = async |host: &str, addresses: &[_]| resolves(bind.dns(), host, addresses).await;
     let first = replica(old);
     first.start().await.unwrap();
     site.register(&site.east).await;
@@ -62,11 +56,7 @@ async fn a_typo_is_refused_and_a_confirmed_change_leaves_nothing_of_the_former_z
     to_west.mend();
     provider_has(&new_host, &site.addresses()).await;
     site.west.loses_key(&old_host).await;
-    eventually("the hub says that it is done", async || {
-        ensure!(second.process().log().contains("the former zone is cleaned up"));
-        Ok(())
-    })
-    .await;
+    eventually_logs(second.process(), "the former zone is cleaned up").await;
     provider_has(&old_host, &[]).await;
     provider_has(&theirs, &[east]).await;
     assert_eq!(bind.dns().texts(&format!("_fleetgate.{old_host}")).await.unwrap().len(), 0);

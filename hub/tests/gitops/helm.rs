@@ -1,12 +1,11 @@
 //! Helm 3 and 4, with a chart whose upgrades change only an image tag.
 
 use anyhow::Result;
-use fleetgate_local_setup::{Replica, resource::Resource, tools::Tool};
+use fleetgate_local_setup::resource::DEPLOYMENTS;
+use fleetgate_local_setup::{Replica, tools::Tool};
 use serde_json::{Value, json};
 
 use crate::{checkout::Checkout, fixture::*, page, shop};
-
-const DEPLOYMENTS: Resource = Resource::new("apps/v1", "Deployment", "deployments");
 
 /// Writes a chart with this Ingress and a Deployment into `chart/`.
 pub(crate) fn write_chart(checkout: &Checkout, ingress: &Value) {

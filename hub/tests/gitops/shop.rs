@@ -23,8 +23,7 @@ pub(crate) async fn running_with(flags: &[&str]) -> (Site, Replica) {
 /// A site whose east is this test's own, and runs admission policies. The pool's clusters do not.
 pub(crate) async fn site_with_policies() -> Site {
     let mut site = Site::new().await;
-    let east = site.control.fleet().start_cluster_with("east", AdmissionPolicies::InForce).await.unwrap();
-    site.east = Workload::new(east.into(), &site.east.namespace).await;
+    site.own_east(AdmissionPolicies::InForce).await;
     site
 }
 

@@ -24,6 +24,7 @@ use crate::{
     Cluster, Fleet, NameServer, Replica,
     background::{self, Task},
     cluster::Objects,
+    net::addresses_in,
     net::{fresh_address, port},
     process::isolated,
     resource::{self, ENDPOINT_SLICES, INGRESSES, Resource, SECRETS, SERVICES, WORKLOAD_CLUSTERS},
@@ -170,12 +171,8 @@ impl Stage {
         }
     }
 
-    pub(super) async fn answer(&self, host: &str) -> Result<BTreeSet<IpAddr>> {
-        let mut response = self.hub.dns().udp(host, RecordType::A).await?;
-        if response.metadata.truncation {
-            response = self.hub.dns().tcp(host, RecordType::A).await?;
-        }
-        Ok(response.answers.iter().filter_map(|record| record.data.ip_addr()).collect())
+    async fn answer(&self, host: &str) -> Result<BTreeSet<IpAddr>> {
+        Ok(addresses_in(&self.hub.dns().udp(host, RecordType::A).await?))
     }
 
     /// How many writes to fleetgate's kinds, Secrets and Events were attempted so far. It comes from the API

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use data_encoding::BASE64;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[derive(Clone, Copy)]
 pub struct Resource {
@@ -15,6 +15,18 @@ impl Resource {
     pub const fn new(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
         Self { api_version, kind, plural }
     }
+
+    /// A namespaced CRD for this kind that keeps every field and has no status subresource.
+    pub fn schemaless_crd(self) -> Value {
+        let (group, version) = self.api_version.split_once('/').unwrap_or_default();
+        let schema =
+            json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let spec = json!({
+            "group": group, "scope": "Namespaced", "names": {"kind": self.kind, "plural": self.plural},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+        });
+        json!({"metadata": {"name": format!("{}.{group}", self.plural)}, "spec": spec})
+    }
 }
 
 const FLEETGATE: &str = "fleetgate.dev/v1alpha1";
@@ -26,6 +38,7 @@ pub const CLUSTER_ROLES: Resource = Resource::new(RBAC, "ClusterRole", "clusterr
 pub const CONFIG_MAPS: Resource = Resource::new("v1", "ConfigMap", "configmaps");
 pub const CRDS: Resource =
     Resource::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+pub const DEPLOYMENTS: Resource = Resource::new("apps/v1", "Deployment", "deployments");
 pub const DNS_RECORDS: Resource = Resource::new(FLEETGATE, "DNSRecord", "dnsrecords");
 pub const ENDPOINT_SLICES: Resource = Resource::new("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
 pub const EVENTS: Resource = Resource::new("v1", "Event", "events");

@@ -14,16 +14,9 @@ use crate::{
 
 impl Demo {
     /// Shows one host that is served from an Ingress in one cluster and from an HTTPRoute in the other.
-    pub async fn move_to_a_route(&self) -> Result<()> {
-        self.with_logs(self.replace_the_last_ingress().await)
-    }
-
-    async fn replace_the_last_ingress(&self) -> Result<()> {
-        let ([east, west], [.., traefik], [.., echo]) =
-            (&self.workloads[..], &self.controllers[..], &self.echoes[..])
-        else {
-            bail!("the demo needs two workload clusters");
-        };
+    pub(super) async fn move_to_a_route(&self) -> Result<()> {
+        let ([east, west], [.., traefik]) = (&self.workloads, &self.controllers);
+        let Some(echo) = self.echoes.last() else { bail!("west has no echo server") };
         step(&format!(
             "Applying samples/gateway-api to {}: a Gateway, and echo as an HTTPRoute",
             west.name()

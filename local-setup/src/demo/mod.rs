@@ -6,8 +6,7 @@ mod steering;
 
 use std::{collections::BTreeSet, path::Path, time::Instant};
 
-use anyhow::{Result, bail, ensure};
-use futures::future::try_join_all;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::{
@@ -29,8 +28,8 @@ pub struct Demo {
     service: Balancer,
     echoes: Vec<Echo>,
     /// The Ingress controller of `control`, then that of each of `workloads`.
-    controllers: Vec<Traefik>,
-    workloads: Vec<Cluster>,
+    controllers: [Traefik; 3],
+    workloads: [Cluster; 2],
     control: Cluster,
     host: String,
 }
@@ -52,20 +51,29 @@ impl Demo {
         Ok(demo)
     }
 
+    /// Changes and breaks the fleet in five ways. The hub is dead afterwards.
+    pub async fn tour(&self) -> Result<()> {
+        let steps = async {
+            self.canary().await?;
+            self.move_to_a_route().await?;
+            self.fail_over().await?;
+            self.withdraw_one_copy().await?;
+            self.outlive_the_hub().await
+        };
+        self.with_logs(steps.await)
+    }
+
     async fn start_clusters() -> Result<Self> {
         for tool in [Tool::Etcd, Tool::KubeApiserver, Tool::Kubectl, Tool::Traefik] {
             tool.path().await?;
         }
         step("Starting three clusters, each a kube-apiserver with Traefik as its Ingress controller");
         let fleet = Fleet::start().await?;
-        let mut clusters =
-            try_join_all(["control", "east", "west"].map(|name| fleet.start_cluster(name))).await?;
-        let controllers = try_join_all(clusters.iter().map(async |cluster| match cluster.name() {
-            "west" => Traefik::with_gateways(cluster).await,
-            _ => Traefik::start(cluster).await,
-        }))
-        .await?;
-        for cluster in &clusters {
+        let start = |name| fleet.start_cluster(name);
+        let (control, east, west) = tokio::try_join!(start("control"), start("east"), start("west"))?;
+        let controllers =
+            tokio::try_join!(Traefik::start(&control), Traefik::start(&east), Traefik::with_gateways(&west))?;
+        for cluster in [&control, &east, &west] {
             println!("    {:<8} {}", cluster.name(), cluster.address());
         }
         Ok(Self {
@@ -73,9 +81,9 @@ impl Demo {
             replicas: Vec::new(),
             service: Balancer::start().await?,
             echoes: Vec::new(),
-            controllers,
-            control: clusters.remove(0),
-            workloads: clusters,
+            controllers: controllers.into(),
+            workloads: [east, west],
+            control,
             host: String::new(),
         })
     }
@@ -195,15 +203,8 @@ impl Demo {
     }
 
     /// Shows that DNS follows health.
-    pub async fn fail_over(&self) -> Result<()> {
-        self.with_logs(self.kill_and_revive_controller().await)
-    }
-
-    async fn kill_and_revive_controller(&self) -> Result<()> {
-        let ([failing, staying @ ..], [_, controller, ..]) = (&self.workloads[..], &self.controllers[..])
-        else {
-            bail!("the demo has no workload cluster");
-        };
+    async fn fail_over(&self) -> Result<()> {
+        let ([failing, staying @ ..], [_, controller, _]) = (&self.workloads, &self.controllers);
         let record = async || self.control.objects(DNS_RECORDS, NAMESPACE).get(&self.host).await;
         // Only an address that has answered a probe is ever withdrawn.
         wait::until("every address has answered a probe", async || {
@@ -237,18 +238,14 @@ impl Demo {
     }
 
     /// Shows that DNS follows the clusters.
-    pub async fn withdraw_one_copy(&self) -> Result<()> {
-        let (leaving, staying) = self.workloads.split_at(1);
-        for cluster in leaving {
-            step(&format!("Deleting the Ingress in {}", cluster.name()));
-            cluster.objects(INGRESSES, "default").delete("echo").await?;
-        }
-        self.with_logs(self.visit(staying).await)?;
+    async fn withdraw_one_copy(&self) -> Result<()> {
+        let [leaving, staying @ ..] = &self.workloads;
+        step(&format!("Deleting the Ingress in {}", leaving.name()));
+        leaving.objects(INGRESSES, "default").delete("echo").await?;
+        self.visit(staying).await?;
         step("Applying it again");
-        for cluster in leaving {
-            apply(cluster, samples::ECHO.rsplit("---").next().unwrap_or_default()).await?;
-        }
-        self.with_logs(self.visit(&self.workloads).await)
+        apply(leaving, samples::ECHO.rsplit("---").next().unwrap_or_default()).await?;
+        self.visit(&self.workloads).await
     }
 
     /// Prints the files and some commands to try.

@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 
 use super::{Demo, NAMESPACE, ZONE, step};
 use crate::{
@@ -30,13 +30,9 @@ impl Demo {
     }
 
     /// Shows that hosts resolve and fail over without the hub. The hub stays dead.
-    pub async fn outlive_the_hub(&self) -> Result<()> {
-        self.with_logs(self.kill_hub_then_controller().await)
-    }
-
-    async fn kill_hub_then_controller(&self) -> Result<()> {
-        let [failing, staying @ ..] = &self.workloads[..] else { bail!("the demo has no workload cluster") };
-        let (ca, controller) = (self.ca().await?, self.controllers.get(1).context("no Ingress controller")?);
+    pub(super) async fn outlive_the_hub(&self) -> Result<()> {
+        let ([failing, staying @ ..], [_, controller, _]) = (&self.workloads, &self.controllers);
+        let ca = self.ca().await?;
         step("Killing both replicas of the hub, and its API server");
         self.replicas.iter().for_each(|replica| replica.process().kill());
         self.control.process().kill();

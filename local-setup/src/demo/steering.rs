@@ -22,16 +22,11 @@ impl Demo {
     }
 
     /// Shows that one annotation moves one host's traffic.
-    pub async fn canary(&self) -> Result<()> {
-        self.with_logs(self.weigh_and_count().await)
-    }
-
-    async fn weigh_and_count(&self) -> Result<()> {
+    pub(super) async fn canary(&self) -> Result<()> {
         const WEIGHT: &str = "fleetgate.dev/weight=east=90,west=10";
         step(&format!("A canary: kubectl annotate ingress echo {WEIGHT}"));
         self.annotate(WEIGHT).await?;
-        let (server, canary) =
-            (self.servers().last().context("no server")?, self.workloads.last().context("no west")?);
+        let (server, canary) = (self.servers().last().context("no server")?, &self.workloads[1]);
         let drawn = wait::until("west gets about a tenth of the answers", async || {
             let mut drawn = 0;
             for _ in 0..QUERIES {

@@ -19,6 +19,10 @@ use tokio::{
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+pub fn addresses_in(response: &Message) -> BTreeSet<IpAddr> {
+    response.answers.iter().filter_map(|record| record.data.ip_addr()).collect()
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Dns(pub SocketAddr);
 
@@ -30,7 +34,7 @@ impl Dns {
             let response = self.udp(host, record_type).await?;
             let code = response.metadata.response_code;
             ensure!(matches!(code, ResponseCode::NoError | ResponseCode::NXDomain), "{host}: {code}");
-            found.extend(response.answers.iter().filter_map(|record| record.data.ip_addr()));
+            found.extend(addresses_in(&response));
         }
         Ok(found)
     }
@@ -59,7 +63,7 @@ impl Dns {
             self.udp_from(client, host, RecordType::A).await?,
             over_tcp(socket.connect(self.0), host, RecordType::A).await?,
         ];
-        Ok(responses.map(|response| response.answers.iter().filter_map(|it| it.data.ip_addr()).collect()))
+        Ok(responses.map(|response| addresses_in(&response)))
     }
 
     pub async fn udp(self, name: &str, record_type: RecordType) -> Result<Message> {

@@ -153,14 +153,7 @@ async fn install(cluster: &Cluster, namespace: &str, settings: Value) -> Result<
 /// The program does not hold its CRDs, so these have no schema. Like Argo CD's own, they have no status subresource.
 async fn install_crd(cluster: &Cluster, kind: Resource) -> Result<()> {
     let (crds, name) = (cluster.objects(CRDS, ""), format!("{}.{GROUP}", kind.plural));
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let spec = json!({
-        "group": GROUP,
-        "scope": "Namespaced",
-        "names": {"kind": kind.kind, "plural": kind.plural},
-        "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": schema}],
-    });
-    crds.apply(&json!({"metadata": {"name": name}, "spec": spec})).await?;
+    crds.apply(&kind.schemaless_crd()).await?;
     wait::until(&format!("{name} is established"), async || {
         resource::expect_condition(&crds.get(&name).await?, "Established", "True").map(drop)
     })

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use axum::Router;
 use fleetgate_local_setup::{
     kind::NAMESPACE,
+    net::addresses_in,
     net::{Dns, https},
     resource::{INGRESSES, managed_host},
 };
@@ -73,7 +74,7 @@ pub(crate) async fn resolve(fleet: &Fleet<'_>, host: &str, nodes: &[&Node]) -> R
     ensure!(!responses.is_empty(), "the DNS Service has no endpoint");
     let expected: BTreeSet<IpAddr> = nodes.iter().map(|node| node.address).collect();
     for response in &responses {
-        let found: BTreeSet<_> = response.answers.iter().filter_map(|record| record.data.ip_addr()).collect();
+        let found = addresses_in(response);
         ensure!(
             found == expected,
             "{host} is {found:?} ({}), not {expected:?}",

@@ -2,9 +2,9 @@
 //! with those of `cluster add`, and `edge` runs an agent.
 
 use anyhow::{Context, Result, ensure};
+use fleetgate_local_setup::resource::DEPLOYMENTS;
 use fleetgate_local_setup::{
     kind::{NAMESPACE, source},
-    resource::Resource,
     tools::Tool,
 };
 use futures::try_join;
@@ -18,7 +18,6 @@ use crate::{
     pod::Pod,
 };
 
-const DEPLOYMENTS: Resource = Resource::new("apps/v1", "Deployment", "deployments");
 /// The chart's, for the zone in `kind/values.yaml`. As on kind, API servers find it without the hub's DNS.
 const WEBHOOK_HOST: &str = "fleetgate-webhook.fleet.test";
 /// Resolves to the hub's pods, in place of a load balancer for the Service `fleetgate-agents`.

@@ -14,6 +14,7 @@ use anyhow::{Result, ensure};
 use fleetgate_local_setup::{
     Agent, Cluster, NameServer, Replica,
     gateway_api::PlayedController,
+    net::addresses_in,
     net::{Balancer, Dns, Relay},
     resource::{SECRETS, secret_text},
     services::Bind,
@@ -203,7 +204,7 @@ impl World {
         // While the zone is not in force. Where the host must resolve, the empty answer is a violation.
         let is_in_no_zone = host == IN_ZONE && code == ResponseCode::Refused;
         ensure!(is_in_no_zone || matches!(code, ResponseCode::NoError | ResponseCode::NXDomain), "{code}");
-        Ok(response.answers.iter().filter_map(|record| record.data.ip_addr()).collect())
+        Ok(addresses_in(&response))
     }
 
     /// Every private key outside the hub's namespace and the Gateways', whatever its Secret's labels say.

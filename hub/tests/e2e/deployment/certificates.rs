@@ -109,7 +109,7 @@ async fn a_client_with_the_bundle_makes_requests_all_through_a_rotation_and_none
     let fetch = async |ca: &str| https::fetch(&host, "/", east.address(), ca).await;
     eventually("the host is served", async || fetch(&old).await).await;
     assert_eq!(site.command(&["ca", "bundle"]).await.unwrap(), old);
-    assert!(site.command(&["ca", "switch"]).await.unwrap_err().to_string().contains("ca rotate"));
+    fails_saying(site.command(&["ca", "switch"]).await, "ca rotate");
 
     let said = site.command(&["ca", "rotate", "--deadline=1s"]).await.unwrap();
 
@@ -248,7 +248,7 @@ async fn the_operators_ca_is_followed_only_by_the_next_one_that_they_bring() {
     assert!(site.warning_on("fleetgate-ca").await.contains("--from"));
     reaches_stage(&hub, "next_needed").await;
     asks_for(&site, &hub, "ca rotate --from").await;
-    assert!(site.command(&["ca", "rotate", "--now"]).await.unwrap_err().to_string().contains("--from"));
+    fails_saying(site.command(&["ca", "rotate", "--now"]).await, "--from");
 
     let key = || KeyPair::generate().unwrap();
     let root = CertifiedIssuer::self_signed(ca_params("Example Root", 1, 900), key()).unwrap();
@@ -261,7 +261,7 @@ async fn the_operators_ca_is_followed_only_by_the_next_one_that_they_bring() {
         }
         site.command(&["ca", "rotate", "--from", directory.to_str().unwrap()]).await
     };
-    assert!(bring(&key()).await.unwrap_err().to_string().contains("not the key"));
+    fails_saying(bring(&key()).await, "not the key");
     assert_eq!(site.command(&["ca", "bundle"]).await.unwrap(), old);
     bring(next.key()).await.unwrap();
     assert_eq!(site.command(&["ca", "bundle"]).await.unwrap(), old + &next.pem() + &root.pem());

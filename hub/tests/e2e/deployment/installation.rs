@@ -64,9 +64,7 @@ async fn split_roles_run_the_main_job_and_the_webhooks_account_reads_no_credenti
     agent.process().configure(|command| command.env("HTTPS_PROXY", proxy).env("NO_PROXY", direct));
     agent.start().await.unwrap();
     site.cluster_condition("west", "WebhooksSynced", "True").await;
-    site.west
-        .key(&host_of(&site.west.create(&annotated("pulled", "fleetgate.dev/managed", "true")).await))
-        .await;
+    super::agents::is_sent_a_key(&site.west, "pulled").await;
     pods.users(&site).iter().for_each(|user| assert_never_forbidden(site.control, user));
 
     let [controller, webhook] = &pods.users(&site)[..] else { panic!("not two Deployments") };
@@ -130,7 +128,7 @@ async fn an_overlay_without_the_zone_transformer_works_and_keeps_its_host_and_ke
     steadily_answers(Timer::Retry, pods.name_server(), &host, &[site.control.address()]).await;
     assert_eq!(site.objects(INGRESSES).get("fleetgate-webhook").await.unwrap()["spec"], applied["spec"]);
     assert_eq!(site.objects(SECRETS).get(&host).await.unwrap(), key);
-    assert!(examined().await.unwrap_err().to_string().contains("no check"));
+    fails_saying(examined().await, "no check");
 }
 
 #[tokio::test]

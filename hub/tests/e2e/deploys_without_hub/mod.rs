@@ -22,22 +22,15 @@ const MARKER: &str = "carried.fleetgate.dev/fleetgate";
 
 async fn site_with(policies: AdmissionPolicies) -> Site {
     let mut site = Site::new().await;
-    let east = site.control.fleet().start_cluster_with("east", policies).await.unwrap();
-    east.install_managed_hosts().await.unwrap();
-    site.east = Workload::new(east.into(), &site.east.namespace).await;
+    site.own_east(policies).await;
+    site.east.install_managed_hosts().await.unwrap();
     site
 }
 
 /// Waits until the cluster's `DeploysWithoutHub` has this reason, and gives its message.
 async fn condition(site: &Site, cluster: &str, reason: &str) -> String {
     let status = if reason == "PolicyInForce" { "True" } else { "False" };
-    eventually(&format!("{cluster} is {reason}"), async || {
-        let stored = site.objects(WORKLOAD_CLUSTERS).get(cluster).await?;
-        let condition = expect_condition(&stored, "DeploysWithoutHub", status)?;
-        ensure!(condition["reason"] == reason, "{condition}");
-        Ok(condition["message"].as_str().unwrap_or_default().to_owned())
-    })
-    .await
+    condition_message(&site.objects(WORKLOAD_CLUSTERS), cluster, ["DeploysWithoutHub", status, reason]).await
 }
 
 /// The cluster's policies, and then their bindings.

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use fleetgate_local_setup::{
     Agent, Replica,
     cluster::{Authority, Identity},
-    resource::{LEASES, Resource, SECRETS, WORKLOAD_CLUSTERS, expect_condition, secret_text},
+    resource::{DEPLOYMENTS, LEASES, Resource, SECRETS, WORKLOAD_CLUSTERS, expect_condition, secret_text},
     wait,
 };
 use serde_json::json;
@@ -50,14 +50,12 @@ async fn a_replaced_or_revoked_token_is_refused_and_the_agent_removes_nothing() 
     let log = agent.process().log();
     assert!([&stored, &log, &hub.process().log()].iter().all(|text| !text.contains(secret)));
 
-    let key = async || Ok(site.west.secrets().get(&host).await?["data"]["tls.key"].take());
-    let left_behind = key().await.unwrap();
+    let left_behind = site.west.private_key(&host).await;
     site.objects(WORKLOAD_CLUSTERS).delete("east").await.unwrap();
 
     is_refused(&agent, log.len(), "401").await;
     eventually_answers(&hub, &host, &[site.west.address()]).await;
-    eventually_equals("\"west has a new key\"", true, async || key().await.map(|key| key != left_behind))
-        .await;
+    site.west.gets_a_new_key(&host, &left_behind).await;
     agent.process().start().unwrap();
     steadily(Timer::Retry, "the key and the webhook stay", async || {
         site.east.secrets().get(&host).await?;
@@ -214,8 +212,7 @@ async fn the_agents_pod_is_restricted_and_its_account_is_never_forbidden() {
     site.east.ingresses().delete("echo").await.unwrap();
     site.east.loses_key(&host).await;
 
-    let deployments =
-        site.east.objects(Resource::new("apps/v1", "Deployment", "deployments"), AGENT_NAMESPACE);
+    let deployments = site.east.objects(DEPLOYMENTS, AGENT_NAMESPACE);
     let spec = deployments.get("fleetgate-agent").await.unwrap()["spec"]["template"]["spec"].take();
     let pods = site.east.objects(Resource::new("v1", "Pod", "pods"), AGENT_NAMESPACE);
     let mut pod = json!({"metadata": {"name": "agent"}, "spec": spec});

@@ -18,14 +18,6 @@ async fn policy(site: &Site, team: &str, more: Value) -> Value {
     reason(site, POLICIES, team, "InForce").await
 }
 
-async fn gets_a_new_key(cluster: &Workload, host: &str, old: &Value) {
-    eventually(&format!("{} has a new key", cluster.name()), async || {
-        ensure!(cluster.secrets().get(host).await?["data"]["tls.key"] != *old, "it has the old one");
-        Ok(())
-    })
-    .await;
-}
-
 async fn moves_from(cluster: &Workload, host: &str) -> String {
     eventually("the Ingress has another host", async || {
         let now = managed_host(&cluster.ingresses().get("echo").await?)?;
@@ -94,7 +86,7 @@ async fn a_new_policy_or_label_applies_to_what_exists_and_a_lost_right_replaces_
     eventually_answers(&hub, &host, &[site.west.address()]).await;
     eventually_answers(&hub, &moves_from(&site.east, &host).await, &[site.east.address()]).await;
     site.east.loses_key(&host).await;
-    gets_a_new_key(&site.west, &host, &first).await;
+    site.west.gets_a_new_key(&host, &first).await;
 
     site.label("east", json!({"team": "shop"})).await;
     eventually_answers(&hub, &host, &site.addresses()).await;
@@ -103,7 +95,7 @@ async fn a_new_policy_or_label_applies_to_what_exists_and_a_lost_right_replaces_
     site.label("west", json!({"team": "blog"})).await;
     eventually_answers(&hub, &host, &[site.east.address()]).await;
     site.west.loses_key(&host).await;
-    gets_a_new_key(&site.east, &host, &second).await;
+    site.east.gets_a_new_key(&host, &second).await;
 }
 
 #[tokio::test]
@@ -155,7 +147,7 @@ async fn the_certificate_aspect_alone_makes_a_warm_standby_and_traffic_alone_giv
     eventually_answers(&hub, &host, &site.addresses()).await;
     policy(&site, "standby", json!({"aspects": ["Traffic"]})).await;
     site.east.loses_key(&host).await;
-    gets_a_new_key(&site.west, &host, &key).await;
+    site.west.gets_a_new_key(&host, &key).await;
     eventually_answers(&hub, &host, &[site.west.address()]).await;
 }
 
@@ -173,7 +165,7 @@ async fn a_deregistration_that_leaves_a_copy_behind_replaces_the_key() {
     site.objects(SECRETS).delete("east").await.unwrap();
 
     site.cluster_condition("east", "Orphaned", "True").await;
-    gets_a_new_key(&site.west, &host, &left_behind).await;
+    site.west.gets_a_new_key(&host, &left_behind).await;
 }
 
 #[tokio::test]

@@ -7,9 +7,8 @@ use super::*;
 #[tokio::test]
 async fn a_plain_route_is_deployed_with_no_hub_where_the_policy_runs_and_is_held_elsewhere() {
     let mut site = Site::with_gateway_api().await;
-    let east = site.control.fleet().start_cluster_with("east", AdmissionPolicies::InForce).await.unwrap();
-    tokio::try_join!(east.install_managed_hosts(), east.install_gateway_api()).unwrap();
-    site.east = Workload::new(east.into(), &site.east.namespace).await;
+    site.own_east(AdmissionPolicies::InForce).await;
+    tokio::try_join!(site.east.install_managed_hosts(), site.east.install_gateway_api()).unwrap();
     let (east, west) = (&site.east, &site.west);
     let ((hub, _east_controller), _west_controller) =
         tokio::join!(start_on(&site, &FLAGS), Played::start(west));

@@ -47,7 +47,7 @@ async fn a_rotation_waits_for_a_name_server_which_then_needs_no_new_ca_file_and_
     hub.process().stop().await.unwrap();
     site.command(&["restore", backup.to_str().unwrap()]).await.unwrap();
     hub.start().await.unwrap();
-    super::eventually_logs(&server, "UnknownIssuer").await;
+    eventually_logs(server.process(), "UnknownIssuer").await;
     site.command(&["ca", "rotate", "--now", "--deadline=1s"]).await.unwrap();
     let bundle = site.command(&["ca", "bundle"]).await.unwrap();
     server.point_at(&hub.webhook_url(), &bundle, &token).unwrap();

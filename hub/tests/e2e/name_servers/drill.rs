@@ -9,7 +9,6 @@ use fleetgate_local_setup::{
     resource::{SECRETS, secret_text},
 };
 
-use super::eventually_logs;
 use crate::fixture::*;
 
 type Answers = Vec<(String, BTreeSet<IpAddr>)>;
@@ -120,7 +119,7 @@ async fn an_old_backup_takes_over_with_no_wrong_answer_and_the_old_hub_then_chan
             (site.east.writes_by(AGENT_USER).unwrap(), site.west.writes_by(&site.namespace).unwrap());
         old.0.restart().await.unwrap();
         old_hub.process().start().unwrap();
-        eventually_logs(&old_hub, "has taken over").await;
+        eventually_logs(old_hub.process(), "has taken over").await;
         eventually_reports(&old_hub, "fleetgate_superseded", 1.0).await;
         tokio::join!(
             steadily_writes_nothing(Timer::Retry, &site.east, AGENT_USER, &before.0),

@@ -7,7 +7,6 @@ use fleetgate_local_setup::{NameServer, net::fresh_address};
 use hickory_proto::{op::ResponseCode, rr::RecordType};
 use serde_json::json;
 
-use super::eventually_logs;
 use crate::{
     fixture::*,
     traffic::outside::{Backend, PORT, Resolver},
@@ -33,7 +32,7 @@ async fn with_no_hub_it_fails_over_and_restarts_knowing_which_address_is_dead() 
     site.follow(&servers[1], "second", hub.webhook_addr()).await;
     // Only the hub's resolver knows the standby's name, and only after the name servers have got it.
     site.west.set_load_balancer("shop", json!([{"hostname": "west.balancer.test"}])).await;
-    eventually_logs(&servers[1], "west.balancer.test").await;
+    eventually_logs(servers[1].process(), "west.balancer.test").await;
     resolver.address("west.balancer.test", west);
     for server in &servers {
         eventually_answers(server, &host, &[east]).await;
@@ -122,6 +121,6 @@ async fn its_copy_survives_any_kill_and_a_damaged_one_is_an_error() {
 
     fs::remove_file(&file).unwrap();
     server.process().start().unwrap();
-    eventually_logs(&server, "has_zone=false").await;
+    eventually_logs(server.process(), "has_zone=false").await;
     fails_saying(server.dns().addresses(&steady).await, "Server Failure");
 }

@@ -8,7 +8,6 @@ use fleetgate_local_setup::{
 };
 use reqwest::Method;
 
-use super::eventually_logs;
 use crate::fixture::*;
 
 #[tokio::test]
@@ -49,7 +48,7 @@ async fn its_token_opens_only_the_zone_until_it_is_revoked_and_another_hub_is_no
 
     server.start().await.unwrap();
     site.command(&["nameserver", "revoke", "edge"]).await.unwrap();
-    eventually_logs(&server, "the token is wrong, replaced or revoked").await;
+    eventually_logs(server.process(), "the token is wrong, replaced or revoked").await;
     let later = site.east.expose("later").await;
     eventually_answers(&hub, &later, &[site.east.address()]).await;
     steadily_answers(Timer::Watches, &server, &later, &[]).await;

@@ -62,13 +62,7 @@ async fn a_proof_that_is_added_late_is_seen_and_the_resolver_has_cached_no_absen
     let shop = annotated("shop", "fleetgate.dev/custom-hosts", "customer.test, www.customer.test");
     let host = host_of(&site.east.create(&shop).await);
     let says = async |status, reason: &str| {
-        eventually(reason, async || {
-            let condition =
-                expect_condition(&site.objects(DNS_RECORDS).get(&host).await?, "CustomHostsReady", status)?;
-            ensure!(condition["reason"] == reason, "{condition}");
-            Ok(())
-        })
-        .await;
+        condition_message(&site.objects(DNS_RECORDS), &host, ["CustomHostsReady", status, reason]).await
     };
     says("False", "Pending").await;
 

@@ -18,7 +18,7 @@ use anyhow::{Context, ensure};
 use fleetgate_local_setup::{
     Replica,
     net::{Dns, https},
-    resource::{CERTIFICATES, DNS_RECORDS, expect_condition},
+    resource::{CERTIFICATES, DNS_RECORDS},
 };
 use serde_json::{Value, json};
 
@@ -57,12 +57,7 @@ fn epoch_name(site: &Site, mark: &str) -> String {
 
 /// Waits until a host is not ready for this reason, and gives the message.
 async fn not_ready(site: &Site, host: &str, reason: &str) -> String {
-    eventually(&format!("{host} is {reason}"), async || {
-        let condition = expect_condition(&site.objects(DNS_RECORDS).get(host).await?, "Ready", "False")?;
-        ensure!(condition["reason"] == reason, "{condition}");
-        Ok(condition["message"].as_str().context("no message")?.to_owned())
-    })
-    .await
+    condition_message(&site.objects(DNS_RECORDS), host, ["Ready", "False", reason]).await
 }
 
 /// The one zone's series that begins so.

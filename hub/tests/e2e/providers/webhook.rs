@@ -2,14 +2,13 @@
 
 use std::net::Ipv6Addr;
 
-use fleetgate_local_setup::net::{fresh_address, port};
+use fleetgate_local_setup::net::fresh_address;
 
 use super::{epoch::restart_in, webhook_server::WebhookServer, *};
 
 async fn running(site: &Site, server: &WebhookServer) -> Replica {
     let hub = hub_for(site, &["--dns-provider=webhook", "--shutdown-delay=0s", REPAIR_OFTEN]);
     hub.flag("dns-webhook-url", &server.url);
-    hub.flag("resolver", format!("{}:{}", fresh_address().unwrap(), port::CLOSED));
     start(site, &hub).await;
     hub
 }

@@ -9,7 +9,7 @@ use axum::{
         header::{ACCEPT, CONTENT_TYPE},
     },
 };
-use fleetgate_local_setup::net::fresh_address;
+use fleetgate_local_setup::{net::fresh_address, resource::items};
 use parking_lot::Mutex;
 use tokio::{net::TcpListener, task::JoinSet};
 
@@ -66,7 +66,7 @@ impl WebhookServer {
 
     pub(super) fn targets(&self, name: &str, kind: &str) -> Vec<String> {
         let state = self.state.lock();
-        let targets = state.records.get(&(name.into(), kind.into())).map(|record| list(&record["targets"]));
+        let targets = state.records.get(&(name.into(), kind.into())).map(|record| items(&record["targets"]));
         targets.into_iter().flatten().map(|target| target.as_str().unwrap().to_owned()).collect()
     }
 
@@ -85,7 +85,7 @@ impl State {
             ("GET", "/records") if self.records.is_empty() => Value::Null,
             ("GET", "/records") => self.records.values().cloned().collect(),
             ("POST", "/adjustendpoints") => {
-                list(&serde_json::from_str(body).unwrap()).iter().filter_map(adjust).collect()
+                items(&serde_json::from_str(body).unwrap()).iter().filter_map(adjust).collect()
             }
             ("POST", "/records") => {
                 self.writes += 1;
@@ -102,10 +102,10 @@ impl State {
 
     /// One record at a time. An old record must be as it was listed, and a new one as it was adjusted.
     fn apply(&mut self, changes: &Value) -> Option<()> {
-        let deletions = list(&changes["delete"]).iter().map(|old| (Some(old), None));
+        let deletions = items(&changes["delete"]).iter().map(|old| (Some(old), None));
         let updates =
-            list(&changes["updateOld"]).iter().map(Some).zip(list(&changes["updateNew"]).iter().map(Some));
-        let creations = list(&changes["create"]).iter().map(|new| (None, Some(new)));
+            items(&changes["updateOld"]).iter().map(Some).zip(items(&changes["updateNew"]).iter().map(Some));
+        let creations = items(&changes["create"]).iter().map(|new| (None, Some(new)));
         for (old, new) in deletions.chain(updates).chain(creations) {
             let key = key(old.or(new)?);
             let begins = |prefix: Option<&str>| prefix.is_some_and(|prefix| key.0.starts_with(prefix));
@@ -143,8 +143,4 @@ fn adjust(endpoint: &Value) -> Option<Value> {
 fn key(endpoint: &Value) -> (String, String) {
     let text = |field: &str| endpoint[field].as_str().unwrap().to_owned();
     (text("dnsName"), text("recordType"))
-}
-
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }

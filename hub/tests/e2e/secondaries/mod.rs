@@ -2,7 +2,6 @@
 
 use std::time::SystemTime;
 
-use anyhow::ensure;
 use fleetgate_local_setup::{net::fresh_address, resource::CERTIFICATES, services::Bind};
 use hickory_proto::{op::ResponseCode, rr::RecordType};
 use serde_json::json;
@@ -72,18 +71,10 @@ async fn a_secondary_with_another_secret_gets_nothing_and_the_hub_says_so() {
     eventually("BIND listens", async || secondary.dns().udp(zone, RecordType::SOA).await).await;
 
     hub.start().await.unwrap();
-    eventually("the hub names the cause", async || {
-        ensure!(hub.process().log().contains("check that it has the zone and the key"));
-        Ok(())
-    })
-    .await;
+    eventually_logs(hub.process(), "check that it has the zone and the key").await;
     secondary.process().start().unwrap();
 
-    eventually("BIND names the cause", async || {
-        ensure!(secondary.process().log().contains("tsig indicates error"));
-        Ok(())
-    })
-    .await;
+    eventually_logs(secondary.process(), "tsig indicates error").await;
     fails_saying(secondary.serial().await, "no SOA");
     assert_eq!(hub.metric("fleetgate_dns_transfers_total{outcome=\"sent\"}").await.unwrap(), 0.0);
 }

@@ -60,13 +60,7 @@ async fn the_hub_deletes_cert_managers_certificate_itself_even_if_the_record_was
     const THEIRS: Resource = Resource::new("cert-manager.io/v1", "Certificate", "certificates");
     let (mut site, control) = tokio::join!(Site::new(), OwnControl::start("issuing"));
     site.move_to(&control).await;
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let spec = json!({
-        "group": "cert-manager.io", "scope": "Namespaced", "names": {"kind": THEIRS.kind, "plural": THEIRS.plural},
-        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-    });
-    let crd = json!({"metadata": {"name": "certificates.cert-manager.io"}, "spec": spec});
-    site.control.objects(CRDS, "").create(&crd).await.unwrap();
+    site.control.objects(CRDS, "").create(&THEIRS.schemaless_crd()).await.unwrap();
     let _hub = site.start_hub(&["--manage=*", "--issuer=Issuer/corp"]).await;
     site.register(&site.east).await;
     let host = site.east.expose("echo").await;

@@ -194,10 +194,7 @@ async fn a_challenge_goes_through_the_dns_provider_and_is_not_validated_before_i
     .await;
     bind.restart().await.unwrap();
     site.host_ready(&host, "True").await;
-    eventually_equals(&host, [site.east.address()], async || {
-        Ok(Vec::from_iter(bind.dns().addresses(&host).await?))
-    })
-    .await;
+    resolves(bind.dns(), &host, &[site.east.address()]).await;
     assert_eq!((server.orders(), server.calls(AcmeServer::CHALLENGE, StatusCode::OK).len()), (1, 1));
     let challenges = async || Ok(bind.dns().texts(&format!("_acme-challenge.{host}")).await?.len());
     eventually_equals("the challenges left in BIND", 0, challenges).await;

@@ -21,16 +21,7 @@ const PKCS8_HEADER: usize = 26;
 
 /// The control cluster is shared, and no other test may install these.
 async fn install(site: &Site, resource: Resource) {
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let crd = json!({
-        "metadata": {"name": format!("{}.cert-manager.io", resource.plural)},
-        "spec": {
-            "group": "cert-manager.io", "scope": "Namespaced",
-            "names": {"kind": resource.kind, "plural": resource.plural},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-        },
-    });
-    site.control.objects(CRDS, "").create(&crd).await.unwrap();
+    site.control.objects(CRDS, "").create(&resource.schemaless_crd()).await.unwrap();
     eventually("the kind is served", async || site.objects(resource).list("").await).await;
 }
 

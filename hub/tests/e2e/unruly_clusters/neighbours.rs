@@ -1,8 +1,8 @@
 //! Tools that copy what the hub wrote, labels and all.
 
 use anyhow::{Context, ensure};
-use fleetgate_local_setup::resource::{INGRESS_CLASSES, WORKLOAD_CLUSTERS};
-use serde_json::{Value, json};
+use fleetgate_local_setup::resource::WORKLOAD_CLUSTERS;
+use serde_json::Value;
 
 use crate::fixture::*;
 
@@ -18,8 +18,7 @@ fn replica(original: &Value) -> Value {
 async fn a_replicators_copies_outlast_the_host_and_a_detach() {
     let (site, _hub) = Site::running_with(&["--manage=*", "--dns-ttl=1s"]).await;
     let (east, other) = (&site.east, site.east.within(&format!("{}-other", site.east.namespace)).await);
-    let class = json!({"metadata": {"name": "contour"}, "spec": {"controller": "projectcontour.io/ingress-controller"}});
-    east.objects(INGRESS_CLASSES, "").create(&class).await.unwrap();
+    create_class(east, "contour", "projectcontour.io/ingress-controller").await;
     let mut manifest = annotated("shop", "cert-manager.io/issuer", "ca");
     manifest["spec"]["ingressClassName"] = "contour".into();
     let (host, kept) = (host_of(&east.create(&manifest).await), east.expose("kept").await);

@@ -141,8 +141,7 @@ async fn is_refused_by(cluster: &Workload, name: &str) {
 #[tokio::test]
 async fn the_self_test_judges_our_webhook_whatever_the_cluster_refuses() {
     let mut site = Site::new().await;
-    let east = site.control.fleet().start_cluster_with("east", AdmissionPolicies::InForce).await.unwrap();
-    site.east = Workload::new(east.into(), &site.east.namespace).await;
+    site.own_east(AdmissionPolicies::InForce).await;
     let (hub, ()) = tokio::join!(site.start_hub(&["--manage=*"]), forbid_the_dry_run(&site.east));
     let from = site.east.kubeconfig_file().to_str().unwrap();
     let blames_webhook = async || site.complaints(&hub).await.contains("Webhook in east");

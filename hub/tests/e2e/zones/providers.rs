@@ -1,22 +1,15 @@
 //! A ManagedZone's own provider: its Secret, and a change to another one.
 
-use std::{fs, net::SocketAddr};
-
 use anyhow::{bail, ensure};
-use data_encoding::BASE64;
 use fleetgate_local_setup::{
-    net::fresh_address,
+    net::{Relay, fresh_address},
     resource::{MANAGED_ZONES, SECRETS, expect_condition},
     services::Bind,
 };
 use serde_json::{Value, json};
-use tokio::{
-    io::copy_bidirectional,
-    net::{TcpListener, TcpStream},
-    task::JoinSet,
-};
+use tokio::net::TcpListener;
 
-use super::{add_zone, apply_zone, on_bind};
+use super::{add_zone, apply_zone, on_bind, refused_zone};
 use crate::fixture::*;
 
 const NAME: &str = "brand";
@@ -37,21 +30,6 @@ async fn has_no_former_provider(site: &Site) {
     .await;
 }
 
-/// Relays TCP to `server` until the set is dropped.
-async fn second_address(server: SocketAddr) -> (SocketAddr, JoinSet<()>) {
-    let listener = TcpListener::bind((fresh_address().unwrap(), 0)).await.unwrap();
-    let (address, mut relay) = (listener.local_addr().unwrap(), JoinSet::new());
-    relay.spawn(async move {
-        let mut connections = JoinSet::new();
-        while let Ok((mut client, _)) = listener.accept().await {
-            connections.spawn(async move {
-                copy_bidirectional(&mut client, &mut TcpStream::connect(server).await?).await
-            });
-        }
-    });
-    (address, relay)
-}
-
 #[tokio::test]
 async fn a_zone_waits_for_its_secret_outlasts_it_and_is_cleaned_from_its_former_provider() {
     let (site, _hub) = Site::running().await;
@@ -59,21 +37,13 @@ async fn a_zone_waits_for_its_secret_outlasts_it_and_is_cleaned_from_its_former_
     let (fleet, host) = (site.control.fleet(), format!("shop.{domain}"));
     let old = Bind::start(fleet, &domain, "mail A 127.0.0.1\n").await.unwrap();
     let new = Bind::start(fleet, &domain, "").await.unwrap();
-    let zone = |bind: &Bind| {
+    let on = |bind: &Bind| {
         let provider = json!({"rfc2136": {"server": bind.dns().0.to_string()}, "secretName": "tsig"});
-        json!({"metadata": {"name": NAME}, "spec": {"domain": domain, "dnsProvider": provider}})
+        json!({"domain": domain, "dnsProvider": provider})
     };
-    let key = BASE64.encode(&fs::read(old.key_file()).unwrap());
-    let secret = json!({"metadata": {"name": "tsig"}, "data": {"tsig.key": key}});
 
-    site.objects(MANAGED_ZONES).apply(&zone(&old)).await.unwrap();
-    eventually("the Secret is missed", async || {
-        let ready = expect_condition(&site.objects(MANAGED_ZONES).get(NAME).await?, "Ready", "False")?;
-        ensure!(ready["reason"] == "SecretMissing", "{ready}");
-        Ok(())
-    })
-    .await;
-    site.objects(SECRETS).apply(&secret).await.unwrap();
+    refused_zone(&site, NAME, on(&old), "SecretMissing").await;
+    on_bind(&site, &old).await;
     condition(&site, "Ready", "True").await;
 
     site.objects(SECRETS).delete("tsig").await.unwrap();
@@ -84,8 +54,8 @@ async fn a_zone_waits_for_its_secret_outlasts_it_and_is_cleaned_from_its_former_
     site.east.set_addresses("shop", &[site.east.address()]).await;
     resolves(old.dns(), &host, &[site.east.address()]).await;
 
-    site.objects(SECRETS).apply(&secret).await.unwrap();
-    site.objects(MANAGED_ZONES).apply(&zone(&new)).await.unwrap();
+    on_bind(&site, &old).await;
+    apply_zone(&site, NAME, on(&new)).await;
     resolves(new.dns(), &host, &[site.east.address()]).await;
     let former = condition(&site, "FormerProvider", "True").await;
     assert!(former["message"].as_str().unwrap().contains("zone clean brand"), "{former}");
@@ -98,12 +68,11 @@ async fn a_zone_waits_for_its_secret_outlasts_it_and_is_cleaned_from_its_former_
     has_no_former_provider(&site).await;
 
     let change_to = async |provider: Value| {
-        let zone = json!({"metadata": {"name": NAME}, "spec": {"domain": domain, "dnsProvider": provider}});
-        site.objects(MANAGED_ZONES).apply(&zone).await.unwrap();
+        apply_zone(&site, NAME, json!({"domain": domain, "dnsProvider": provider})).await;
         condition(&site, "FormerProvider", "True").await;
     };
-    let (alias, _relay) = second_address(new.dns().0).await;
-    change_to(json!({"rfc2136": {"server": alias.to_string()}, "secretName": "tsig"})).await;
+    let alias = Relay::to(new.dns().0).await.unwrap();
+    change_to(json!({"rfc2136": {"server": alias.addr().to_string()}, "secretName": "tsig"})).await;
     site.command(&["zone", "clean", NAME]).await.unwrap();
     assert_eq!(new.dns().addresses(&host).await.unwrap().len(), 1, "both addresses are one server's");
     has_no_former_provider(&site).await;

@@ -6,14 +6,13 @@ use anyhow::ensure;
 use fleetgate_local_setup::{
     Cluster, Process,
     net::{fresh_address, https, port},
-    resource::{SECRETS, items, secret_text},
+    resource::{DEPLOYMENTS, SECRETS, items, secret_text},
 };
 use parking_lot::Mutex;
 use serde_json::json;
 
 use super::{
     Hub, WEBHOOK_HOST,
-    hub::DEPLOYMENTS,
     pod::{arguments, text},
 };
 use crate::{

@@ -6,7 +6,7 @@ use anyhow::Context;
 use fleetgate_local_setup::{
     Cluster,
     net::{Balancer, Dns},
-    resource::{INGRESSES, Resource, SERVICES, items},
+    resource::{DEPLOYMENTS, INGRESSES, SERVICES, items},
     services::Moto,
 };
 use parking_lot::Mutex;
@@ -17,8 +17,6 @@ use crate::{
     fixture::eventually,
     release::{NEW, OLD, Release},
 };
-
-pub(super) const DEPLOYMENTS: Resource = Resource::new("apps/v1", "Deployment", "deployments");
 
 pub(crate) struct Hub {
     pub(crate) cluster: Cluster,

@@ -28,7 +28,7 @@ pub(super) struct Change {
 }
 
 impl Population {
-    /// Measures address changes, in the same number of clusters whatever the fleet's size. It runs for one
+    /// Measures address changes, in a number of clusters that stops growing with the fleet's size. It runs for one
     /// heartbeat interval, so that it meets every agent's report.
     pub(super) async fn changes(&self) -> Result<Change> {
         let writes = self.stage.writes().await?;

@@ -30,7 +30,7 @@ pub(super) struct Costs {
     pub(super) peak_memory: f64,
 }
 
-/// The hub's counters, or how much they grew in a phase.
+/// What one phase took.
 #[derive(Debug)]
 pub(super) struct Work {
     pub(super) seconds: f64,

@@ -9,8 +9,9 @@ use tokio::time::sleep;
 
 use super::{
     layout::EVERYWHERE,
-    population::{PAUSE, Population, addresses},
+    population::{PAUSE, Population},
 };
+use crate::net::addresses_in;
 use crate::{
     Replica,
     bench::stage::derived_host,
@@ -48,7 +49,7 @@ impl Population {
         let (host, started) = (derived_host(EVERYWHERE), Instant::now());
         let all: BTreeSet<IpAddr> = self.controllers.iter().map(|controller| controller.address).collect();
         let wrong = loop {
-            let wrong = (&addresses(&server.dns().tcp(&host, RecordType::A).await?) ^ &all).len();
+            let wrong = (&addresses_in(&server.dns().tcp(&host, RecordType::A).await?) ^ &all).len();
             if wrong == 0 || started.elapsed() > DEADLINE {
                 break wrong;
             }
@@ -58,7 +59,7 @@ impl Population {
         for _ in 0..SAMPLES {
             // The query has no EDNS, so a datagram holds 512 bytes.
             let response = server.dns().udp(&host, RecordType::A).await?;
-            let found = addresses(&response);
+            let found = addresses_in(&response);
             bad_datagrams +=
                 f64::from(response.metadata.truncation || found.is_empty() || !found.is_subset(&all));
         }

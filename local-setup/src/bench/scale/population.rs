@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
-use hickory_proto::{op::Message, rr::RecordType};
+use hickory_proto::rr::RecordType;
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -25,6 +25,7 @@ use crate::{
         stage::{Controller, PATIENCE, Stage, UNAUDITED, derived_host, name},
     },
     net::Relay,
+    net::addresses_in,
     resource::{SECRETS, WORKLOAD_CLUSTERS, expect_condition, secret_text},
     wait,
 };
@@ -139,7 +140,7 @@ impl Population {
             let (host, since) = (derived_host(&name(number)), Instant::now());
             let wanted = BTreeSet::from_iter(self.addresses_of(number));
             loop {
-                let answer = server.dns().udp(&host, RecordType::A).await.map(|it| addresses(&it));
+                let answer = server.dns().udp(&host, RecordType::A).await.map(|it| addresses_in(&it));
                 if answer.as_ref().is_ok_and(|answer| *answer == wanted) {
                     return Ok(());
                 }
@@ -232,8 +233,4 @@ impl Population {
     pub(super) fn peak_memory(&self) -> Result<f64> {
         self.stage.hub.process().peak_memory()
     }
-}
-
-pub(super) fn addresses(response: &Message) -> BTreeSet<IpAddr> {
-    response.answers.iter().filter_map(|record| record.data.ip_addr()).collect()
 }

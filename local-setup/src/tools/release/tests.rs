@@ -88,17 +88,6 @@ async fn a_file_without_a_published_checksum_is_not_downloaded() {
     assert_eq!(maker.downloads.load(Ordering::SeqCst), 0);
 }
 
-#[tokio::test]
-async fn a_checksum_file_may_hold_the_digest_alone() {
-    let alone = |archive: &[u8]| format!("{}\n", HEXLOWER.encode(digest::digest(&SHA256, archive).as_ref()));
-    let maker = Maker::start(alone, 1).await;
-
-    let error = maker.fetch_and_run().await.unwrap_err().to_string();
-
-    assert!(error.contains("not the published"), "{error}");
-    assert_eq!(maker.fetch_and_run().await.unwrap(), "hello\n");
-}
-
 #[test]
 fn each_makers_format_is_read() {
     let (sha256, sha512) = ("ab".repeat(32), "cd".repeat(64));

@@ -85,20 +85,11 @@ async fn refuses_other_certificates(site: &Site, tenants_key: &Value) {
     }
 }
 
-async fn a_tenants_key(site: &Site) -> Value {
-    let created = site.east.create(&annotated("pulled", "fleetgate.dev/managed", "true")).await;
-    site.east.key(&host_of(&created)).await
-}
-
 #[tokio::test]
 async fn traefik_takes_an_agent_to_the_tls_port_through_a_ca_rotation_and_refuses_any_other_backend() {
     let mut site = Site::new().await;
     let _control = site.own_control().await;
-    site.control
-        .objects(INGRESS_CLASSES, "")
-        .create(&class("public", "traefik.io/ingress-controller"))
-        .await
-        .unwrap();
+    create_class(site.control, "public", "traefik.io/ingress-controller").await;
     let _traefik = Traefik::with_its_kinds(site.control).await.unwrap();
     release(&site, "fleetgate", &["--skip-crds", "--set=ingress.className=public"]).await;
     let pods = Pods::start(&site, "fleetgate").await;
@@ -132,7 +123,7 @@ async fn traefik_takes_an_agent_to_the_tls_port_through_a_ca_rotation_and_refuse
     };
     tokio::join!(calls, rotation);
 
-    refuses_other_certificates(&site, &a_tenants_key(&site).await).await;
+    refuses_other_certificates(&site, &is_sent_a_key(&site.east, "pulled").await).await;
 
     site.objects(TRANSPORTS).delete("fleetgate-agents").await.unwrap();
     let refusal = eventually("Traefik drops the route", async || {
@@ -229,7 +220,7 @@ async fn takes_bodies_of_several_mebibytes(site: &Site) {
 async fn traefik_in_the_place_of_ingress_nginx_verifies_the_hub_by_that_controllers_annotations() {
     let mut site = Site::new().await;
     let _control = site.own_control().await;
-    site.control.objects(INGRESS_CLASSES, "").create(&class("public", "k8s.io/ingress-nginx")).await.unwrap();
+    create_class(site.control, "public", "k8s.io/ingress-nginx").await;
     let status =
         format!("--providers.kubernetesingressnginx.publishstatusaddress={}", site.control.address());
     let _traefik = Traefik::start_with(site.control, &[&status]).await.unwrap();
@@ -240,5 +231,5 @@ async fn traefik_in_the_place_of_ingress_nginx_verifies_the_hub_by_that_controll
 
     doctor_says(&site, pods.name_server(), "ok", &["fleetgate-agents", "TLS port"]).await;
     takes_bodies_of_several_mebibytes(&site).await;
-    refuses_other_certificates(&site, &a_tenants_key(&site).await).await;
+    refuses_other_certificates(&site, &is_sent_a_key(&site.east, "pulled").await).await;
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use fleetgate_local_setup::{
     Replica,
     net::{Balancer, fresh_address, https},
-    resource::{INGRESS_CLASSES, INGRESSES, SECRETS, SERVICES},
+    resource::{INGRESSES, SECRETS, SERVICES},
 };
 use serde_json::{Value, json};
 
@@ -32,8 +32,8 @@ pub(super) async fn doctor_says(site: &Site, hub: &Replica, outcome: &str, words
     .await;
 }
 
-pub(super) async fn is_sent_a_key(cluster: &Workload, name: &str) {
-    cluster.key(&host_of(&cluster.create(&annotated(name, "fleetgate.dev/managed", "true")).await)).await;
+pub(super) async fn is_sent_a_key(cluster: &Workload, name: &str) -> Value {
+    cluster.key(&host_of(&cluster.create(&annotated(name, "fleetgate.dev/managed", "true")).await)).await
 }
 
 #[tokio::test]
@@ -117,11 +117,7 @@ async fn doctor_names_each_agents_cluster_behind_the_plain_port_with_the_step_fo
     doctor_says(&site, &hub, "failed", &["of edge-1, edge-2 to", "agents.service.type", "cluster token"])
         .await;
 
-    site.control
-        .objects(INGRESS_CLASSES, "")
-        .create(&class(&site.namespace, "k8s.io/ingress-nginx"))
-        .await
-        .unwrap();
+    create_class(site.control, &site.namespace, "k8s.io/ingress-nginx").await;
     let classed = json!({"spec": {"ingressClassName": site.namespace}});
     site.objects(INGRESSES).patch("webhook", &classed).await.unwrap();
     doctor_says(&site, &hub, "failed", &["of edge-1, edge-2 to", "agents.via=ingress-nginx"]).await;
@@ -141,8 +137,4 @@ async fn doctor_names_the_agents_clusters_where_only_the_pods_show_that_the_url_
         release(&site, "other", &["--skip-crds", values]).await;
         doctor_says(&site, &hub, "warning", &["of edge need", words]).await;
     }
-}
-
-fn class(name: &str, controller: &str) -> Value {
-    json!({"metadata": {"name": name}, "spec": {"controller": controller}})
 }

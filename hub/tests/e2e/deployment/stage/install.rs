@@ -8,8 +8,9 @@ use fleetgate_local_setup::{
 };
 use serde_json::{Value, json};
 
-use super::{DEPLOYMENTS, helm};
+use super::helm;
 use crate::fixture::{Site, eventually};
+use fleetgate_local_setup::resource::DEPLOYMENTS;
 
 /// Installs or upgrades, and shows that the pods would be admitted.
 pub(crate) async fn release(site: &Site, name: &str, more: &[&str]) -> String {

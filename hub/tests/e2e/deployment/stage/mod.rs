@@ -13,7 +13,7 @@ pub(super) use front::{Front, leader, review};
 pub(crate) use install::doctor;
 pub(super) use install::{assert_never_forbidden, release};
 pub(super) use overlay::Overlay;
-pub(super) use pod::{DEPLOYMENTS, Pods, container};
+pub(super) use pod::{Pods, container};
 use serde_json::{Value, json};
 pub(super) use traffic::under_traffic;
 

@@ -5,13 +5,11 @@ use std::{collections::BTreeMap, net::SocketAddr};
 use fleetgate_local_setup::{
     Replica,
     net::{Balancer, https},
-    resource::{CONFIG_MAPS, INGRESSES, Resource, SERVICES, items},
+    resource::{CONFIG_MAPS, DEPLOYMENTS, INGRESSES, SERVICES, items},
 };
 use serde_json::Value;
 
 use crate::fixture::{Site, binary};
-
-pub(crate) const DEPLOYMENTS: Resource = Resource::new("apps/v1", "Deployment", "deployments");
 
 /// One pod of each Deployment in the hub's namespace.
 pub(crate) struct Pods {
