@@ -14,7 +14,7 @@ if ! echo "$user" | grep -Eqx '[1-9][0-9]*:[1-9][0-9]*'; then
     exit 1
 fi
 
-# The build sees only what .dockerignore lets through. A fixed place lets cargo reuse its work.
+# The build sees only the paths on the ! lines of .dockerignore. A fixed place lets cargo reuse its work.
 mkdir -p "${CARGO_TARGET_DIR:=target}/image"
 cache=$(cd "$CARGO_TARGET_DIR/image" && pwd)
 rm -rf "$cache/context"

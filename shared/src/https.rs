@@ -1,4 +1,4 @@
-//! HTTPS clients for servers that are not Kubernetes: the hub, as an agent calls it, and an ACME server.
+//! HTTPS clients for servers that are not Kubernetes: the hub, an ACME server and a webhook DNS provider.
 
 use std::{error::Error, time::Duration};
 

@@ -19,16 +19,6 @@ mod sealed;
 use fleetgate_shared::scope::{Coverage, Scope};
 
 fn scope() -> Scope {
-    Scope {
-        instance: "fleetgate".into(),
-        zone: "apps.test".parse().unwrap(),
-        cloud_classes: Default::default(),
-        gateways: Default::default(),
-        gateway_namespaces: Vec::new(),
-        zones: Vec::new(),
-        recorded_zone: None,
-        name_servers: vec!["ns.apps.test".into()],
-        coverage: Coverage::Workloads { namespaces: vec!["*".into()], classes: Vec::new() },
-        sameness: Default::default(),
-    }
+    let coverage = Coverage::Workloads { namespaces: vec!["*".into()], classes: Vec::new() };
+    Scope::new("fleetgate", "apps.test".parse().unwrap(), coverage)
 }

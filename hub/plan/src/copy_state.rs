@@ -6,7 +6,7 @@ use crate::{
     Plan,
     answer::{Standing, losses::loses_weights},
     candidates::flaw::Flaw,
-    drain::{Shown, shown},
+    publishes,
     reasons::explain,
     record::{PENDING, PROVIDER_SYNCED, READY},
 };
@@ -78,7 +78,7 @@ fn cause(plan: &Plan, standing: &Standing) -> Option<Cause> {
 /// Why an outside DNS provider lacks a cluster that is in the answer. The DNSRecord says so on every replica.
 fn at_provider(record: Option<&DNSRecord>, cluster: &str) -> Option<Cause> {
     let conditions = record.and_then(|record| record.status.as_ref()).map(|status| &status.conditions);
-    let is_listed = record.is_some_and(|record| shown(record, cluster) == Shown::Published);
+    let is_listed = record.is_some_and(|record| publishes(record, cluster));
     match conditions.and_then(|conditions| conditions.get(PROVIDER_SYNCED)) {
         Some(synced) if synced.status != "True" && synced.reason != PENDING => Some(Cause::new(
             &synced.reason,

@@ -6,15 +6,13 @@ use kube_core::ResourceExt;
 use model::{
     api::{CustomHost, DNSRecord},
     host_naming::Host,
-    route::Route,
+    route::{MAX_CUSTOM_HOSTS_PER_HOST, Route},
 };
 
 use crate::{Facts, Plan, reasons::MAX_NAMED};
 
 pub const PROOF_LABEL: &str = "_fleetgate";
 pub const CHALLENGE_LABEL: &str = "_acme-challenge";
-/// The most custom hosts of one managed host, across all of its Ingresses. One certificate names them all.
-const MAX_PER_HOST: usize = 25;
 /// The most proven domains of one host. Each costs DNS look-ups for as long as it is remembered.
 const MAX_PROVEN: usize = 100;
 
@@ -59,7 +57,7 @@ fn still_proven(facts: &Facts<'_>) -> BTreeSet<String> {
 pub(super) fn decide(facts: &Facts<'_>, asked: BTreeSet<&String>, plan: &mut Plan) {
     let recorded = facts.status().into_iter().flat_map(|status| &status.custom_hosts);
     plan.proven_domains = still_proven(facts);
-    for name in asked.into_iter().take(MAX_PER_HOST) {
+    for name in asked.into_iter().take(MAX_CUSTOM_HOSTS_PER_HOST) {
         let unproven = CustomHost { name: name.clone(), verified: false, delegated: false };
         if plan.proven_domains.len() >= MAX_PROVEN && !plan.proven_domains.contains(name) {
             plan.notices.push(format!(

@@ -14,6 +14,7 @@ mod copy_state;
 pub mod custom;
 pub mod delivery;
 pub mod drain;
+mod globs;
 pub mod grants;
 pub mod holders;
 pub mod issuer;

@@ -96,7 +96,7 @@ pub fn closed_to_new_hosts(cluster: &WorkloadCluster) -> Option<&'static str> {
 /// The refusal for a cluster that gets no new host and does not have this one yet. The DNSRecord decides that, since
 /// the cluster's own report cannot be trusted.
 fn refusal_as_new(facts: &Facts<'_>, cluster: &str) -> Option<&'static str> {
-    let mut withheld = facts.status().into_iter().flat_map(|status| &status.withheld);
+    let mut withheld = facts.record.into_iter().flat_map(|record| record.withheld());
     closed_to_new_hosts(facts.fleet.cluster(cluster)?)
         .filter(|_| !was_published(facts, cluster) && !withheld.any(|entry| entry.cluster == cluster))
 }

@@ -168,7 +168,7 @@ impl Issuance {
             tracing::warn!(%host, cause, "cannot issue a certificate");
         }
         self.index.note_issue_failure(&host, failure);
-        // If the zone has left ACME, a failed order is ended then.
+        // Requeue when a failed order's backoff ends, so that the order is removed if the zone has left ACME.
         let backoff = known.certificate.as_ref().and_then(|it| Some(it.order()?.not_before.as_ref()?.0));
         let backoff = backoff.filter(|end| *end > Timestamp::now());
         outcome.map(|step| Outcome::requeue_at(step.requeue.into_iter().chain(backoff).min()))

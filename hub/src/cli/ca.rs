@@ -191,7 +191,7 @@ impl Summary {
     fn of(hub: &Hub, authority: &Authority, lagging: &[String]) -> Self {
         let (now, command, deadline) = (Timestamp::now(), hub.command(), authority.deadline());
         let (stage, expires) = (authority.stage(now), relative(authority.expiry(), now));
-        let from = if authority.is_brought() { " --from DIR" } else { "" };
+        let from = authority.rotate_flags();
         let (detail, to_do) = match stage {
             Stage::Steady => (format!("expires {expires}"), None),
             Stage::NextNeeded => {

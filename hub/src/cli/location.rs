@@ -4,6 +4,7 @@ use std::{fs, path::PathBuf, sync::Arc};
 
 use anyhow::Context;
 use clap::Args;
+use fleetgate_shared::ownership::DEFAULT_INSTANCE;
 
 use super::kubeconfig;
 use crate::{
@@ -26,7 +27,7 @@ pub(crate) struct Location {
     #[arg(long, short, global = true, env = "FLEETGATE_NAMESPACE", value_parser = label)]
     pub(crate) namespace: Option<String>,
     /// The name of this hub's Secrets and of its webhook configurations in workload clusters.
-    #[arg(long, global = true, env = "FLEETGATE_INSTANCE", default_value = "fleetgate", value_parser = label)]
+    #[arg(long, global = true, env = "FLEETGATE_INSTANCE", default_value = DEFAULT_INSTANCE, value_parser = label)]
     pub(crate) instance: String,
 }
 

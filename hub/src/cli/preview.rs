@@ -217,7 +217,7 @@ impl Rules {
 
     /// The zone in which the route's derived host exists already, if a new one would go elsewhere.
     fn recorded_zone(&self, route: &impl RouteKind) -> Option<Zone> {
-        if route.route_type() == RouteType::Service || !naming::is_zone_open(&self.scope, route) {
+        if !naming::is_zone_open(&self.scope, route) {
             return None;
         }
         let host = naming::claim(&self.scope, route).ok()?.host;

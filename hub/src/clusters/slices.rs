@@ -18,16 +18,16 @@ use crate::store::{hub_cluster::report_failure, index::Index, writer::Writer};
 
 const WRITTEN_AT_ONCE: usize = 8;
 
-pub(crate) struct Slices<'a> {
-    pub(crate) writer: &'a Writer,
-    pub(crate) index: &'a Index,
-    pub(crate) cluster: &'a str,
+pub(super) struct Slices<'a> {
+    pub(super) writer: &'a Writer,
+    pub(super) index: &'a Index,
+    pub(super) cluster: &'a str,
 }
 
 impl<'a> Slices<'a> {
     /// Stores the latest report, so those that come during a write share the next. The stored slices are left alone until
     /// the first one arrives.
-    pub(crate) async fn follow(&self, mut report: watch::Receiver<Option<Report>>) -> Infallible {
+    pub(super) async fn follow(&self, mut report: watch::Receiver<Option<Report>>) -> Infallible {
         let mut stored = self.index.subscriptions.mailbox(self.cluster).stored.subscribe();
         let mut backoff = Backoff::default();
         loop {
@@ -49,14 +49,14 @@ impl<'a> Slices<'a> {
     }
 
     /// Deletes the slices of a cluster that is leaving.
-    pub(crate) async fn delete(&self) -> kube::Result<()> {
+    pub(super) async fn delete(&self) -> kube::Result<()> {
         let stored = self.index.slices(self.cluster);
         let deletions = stored.iter().map(|slice| self.writer.delete::<RouteSlice>(&slice.metadata));
         join_all(deletions).await.into_iter().collect()
     }
 
     /// Writes the slices that differ from the report.
-    pub(crate) fn store<'s>(
+    pub(super) fn store<'s>(
         &'s self,
         report: &Report,
     ) -> impl Future<Output = kube::Result<()>> + use<'s, 'a> {

@@ -33,9 +33,11 @@ pub(super) fn restriction(cluster: &str, project: &str) -> Finding {
     Finding::yes(PROJECT_NOT_LISTED, message)
 }
 
+pub(super) const PENDING: &str = "Pending";
+
 /// Changes to a cluster's status. A field that is `None` keeps the stored value, so a restart writes nothing.
 #[derive(Clone, Default, PartialEq)]
-pub(crate) struct StatusUpdate {
+pub(super) struct StatusUpdate {
     connected: Option<Finding>,
     webhooks_synced: Option<Finding>,
     pub(super) cluster_uid: Option<Option<String>>,
@@ -52,9 +54,7 @@ pub(crate) struct StatusUpdate {
 
 impl StatusUpdate {
     pub(super) fn duplicate(holder: &str) -> Self {
-        let message = format!(
-            "This is the cluster {holder}, which another registration serves. Delete one of the two."
-        );
+        let message = duplicate_message(holder);
         Self {
             connected: Some(Finding::no(WorkloadCluster::DUPLICATE, message.clone())),
             webhooks_synced: Some(Finding::no(WorkloadCluster::DUPLICATE, message)),
@@ -72,7 +72,7 @@ impl StatusUpdate {
     }
 
     /// Returns whether anything changed.
-    pub(crate) fn connect(&mut self, report: &Report) -> bool {
+    pub(super) fn connect(&mut self, report: &Report) -> bool {
         let former = self.clone();
         self.connected = Some(Finding::yes("Connected", "The cluster's Ingresses are being watched."));
         self.webhooks_synced = match &report.webhook {
@@ -96,12 +96,12 @@ impl StatusUpdate {
         *self != former
     }
 
-    pub(crate) fn disconnect(&mut self, why: Finding) {
+    pub(super) fn disconnect(&mut self, why: Finding) {
         self.connected = Some(why);
     }
 
-    pub(crate) fn write_into(&self, status: &mut WorkloadClusterStatus, now: Timestamp) {
-        let pending = Finding::no("Pending", "Not checked yet.");
+    pub(super) fn write_into(&self, status: &mut WorkloadClusterStatus, now: Timestamp) {
+        let pending = Finding::no(PENDING, "Not checked yet.");
         let findings = [
             (WorkloadCluster::CONNECTED, &self.connected),
             (WorkloadCluster::WEBHOOKS_SYNCED, &self.webhooks_synced),
@@ -206,14 +206,17 @@ pub(super) async fn restore_remembered(pusher: &Pusher, name: &str, uid: &str) {
 pub(crate) fn is_duplicate_of(cluster: &WorkloadCluster, holder: &str) -> bool {
     // The second condition stays while the duplicate's own credentials fail.
     let kinds = [WorkloadCluster::CONNECTED, WorkloadCluster::WEBHOOKS_SYNCED];
-    let mut conditions = kinds.into_iter().filter_map(|kind| cluster.status.as_ref()?.conditions.get(kind));
-    StatusUpdate::duplicate(holder)
-        .connected
-        .is_some_and(|duplicate| conditions.any(|it| it.message == duplicate.message))
+    let mut conditions = kinds.into_iter().filter_map(|kind| cluster.condition(kind));
+    let message = duplicate_message(holder);
+    conditions.any(|it| it.message == message)
+}
+
+fn duplicate_message(holder: &str) -> String {
+    format!("This is the cluster {holder}, which another registration serves. Delete one of the two.")
 }
 
 /// Writes the status if `change` changes it.
-pub(crate) async fn update(
+pub(super) async fn update(
     writer: &Writer,
     index: &Index,
     name: &str,
@@ -224,7 +227,7 @@ pub(crate) async fn update(
 }
 
 /// Like [`update`], but fails with a conflict if the object has changed since `stored` was read.
-pub(crate) async fn update_version(
+pub(super) async fn update_version(
     writer: &Writer,
     stored: &WorkloadCluster,
     change: impl FnOnce(&mut WorkloadClusterStatus),
@@ -236,7 +239,7 @@ pub(crate) async fn update_version(
     }
     writer.put_status(&wanted).await?;
     for kind in [WorkloadCluster::CONNECTED, WorkloadCluster::WEBHOOKS_SYNCED] {
-        let condition = |cluster: &WorkloadCluster| cluster.status.as_ref()?.conditions.get(kind).cloned();
+        let condition = |cluster: &WorkloadCluster| cluster.condition(kind).cloned();
         if let Some(now) = condition(&wanted).filter(|now| Some(now) != condition(stored).as_ref()) {
             tracing::info!(
                 name,

@@ -5,6 +5,8 @@ use hickory_proto::op::ResponseCode;
 use plan::answer::nearest::Closeness;
 use prometheus::{IntCounter, IntCounterVec, Opts, Registry};
 
+use crate::metrics::register;
+
 #[derive(Clone)]
 pub(super) struct Counters {
     queries: [IntCounter; 5],
@@ -20,10 +22,8 @@ pub(super) struct Counters {
 
 impl Counters {
     pub(super) fn new(registry: &Registry) -> prometheus::Result<Self> {
-        let labelled = |name, help, label| {
-            let counters = IntCounterVec::new(Opts::new(name, help), &[label])?;
-            registry.register(Box::new(counters.clone())).map(|()| counters)
-        };
+        let labelled =
+            |name, help, label| register(registry, IntCounterVec::new(Opts::new(name, help), &[label])?);
         let queries = labelled("dns_queries_total", "Queries to the built-in server.", "rcode")?;
         let transfers = labelled("dns_transfers_total", "Requests for a zone transfer.", "outcome")?;
         let notifies =
@@ -34,14 +34,13 @@ impl Counters {
             "dns_rate_limited_total",
             "UDP queries above --dns-rate-limit, which were told to use TCP.",
         )?;
-        registry.register(Box::new(rate_limited.clone()))?;
         Ok(Self {
             queries: ["NOERROR", "NXDOMAIN", "SERVFAIL", "REFUSED", "other"]
                 .map(|code| queries.with_label_values(&[code])),
             nearest: ["network", "country", "continent", "none"].map(|it| nearest.with_label_values(&[it])),
             geo_reloads_loaded: reloads.with_label_values(&["loaded"]),
             geo_reloads_failed: reloads.with_label_values(&["failed"]),
-            rate_limited,
+            rate_limited: register(registry, rate_limited)?,
             transfers_sent: transfers.with_label_values(&["sent"]),
             transfers_refused: transfers.with_label_values(&["refused"]),
             notifies_acknowledged: notifies.with_label_values(&["acknowledged"]),

@@ -48,7 +48,7 @@ async fn resolve(lookups: &Lookups, targets: Option<&BTreeSet<String>>, announce
                 let note = |lookup| {
                     announce(if let Lookup::Answered(found) = lookup { found } else { BTreeSet::new() });
                 };
-                lookups.follow_balancer(name, note).await;
+                lookups.follow_balancer(name, Lookup::Untried, note).await;
             }
         }
     }

@@ -16,18 +16,13 @@ use crate::store::index::Reporter;
 const SHORTEST_TTL: Duration = Duration::from_secs(1);
 
 pub(super) async fn follow(lookups: &Lookups, name: String, mut reporter: Reporter<'_, Lookup>) {
-    lookups.follow_balancer(&name, |lookup| reporter.report(lookup)).await;
+    lookups.follow_balancer(&name, Lookup::Untried, |lookup| reporter.report(lookup)).await;
 }
 
 impl Lookups {
-    /// Resolves `name` for ever, and passes each result to `note`. After a failure the last known addresses are kept.
+    /// Resolves `name` for ever, going on from `known`, and passes each result to `note`. After a failure the last known addresses are kept.
     /// An answer that the name has none is no failure: its former addresses may be a stranger's by now.
-    pub(crate) async fn follow_balancer(&self, name: &str, note: impl FnMut(Lookup)) {
-        self.resume_balancer(name, Lookup::Untried, note).await;
-    }
-
-    /// [`Self::follow_balancer`], going on from a stored result.
-    pub(crate) async fn resume_balancer(&self, name: &str, known: Lookup, mut note: impl FnMut(Lookup)) {
+    pub(crate) async fn follow_balancer(&self, name: &str, known: Lookup, mut note: impl FnMut(Lookup)) {
         let mut backoff = Backoff::default();
         let mut last: Option<BTreeSet<IpAddr>> =
             if let Lookup::Answered(known) = known { Some(known) } else { None };

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
+use fleetgate_shared::kubernetes::watch::publish;
 use plan::zone::Zones;
 use tokio::{sync::watch, task::JoinSet};
 
@@ -56,11 +57,7 @@ async fn follow(
         let in_force = Arc::clone(&zones.borrow_and_update());
         let addresses = found.borrow_and_update().clone();
         match describe(&in_force, &servers, addresses.as_ref()) {
-            Ok(current) => {
-                if apexes.borrow().as_ref() != Some(&current) {
-                    apexes.send_replace(Some(current));
-                }
-            }
+            Ok(current) => publish(&apexes, Some(current)),
             Err(error) => tracing::error!(%error, "cannot serve the changed zones"),
         }
         tokio::select! {

@@ -183,9 +183,7 @@ impl Candidate {
         tasks.spawn(policies::run(writer.clone(), Arc::clone(index)));
         tasks.spawn(slices::restore_deleted(writer.clone(), Arc::clone(index)));
         tasks.spawn(presence::watch(writer.clone(), Arc::clone(index)));
-        tasks.spawn(
-            Rollouts { writer: writer.clone(), zone: zone.domain.clone(), index: Arc::clone(index) }.run(),
-        );
+        tasks.spawn(Rollouts { writer: writer.clone(), index: Arc::clone(index) }.run());
 
         let pusher = Arc::new(Pusher {
             writer: writer.clone(),

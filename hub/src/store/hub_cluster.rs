@@ -8,6 +8,7 @@ use fleetgate_shared::{
         table::{Change, Table},
         watch::{Watched, changes, named},
     },
+    ownership::DEFAULT_INSTANCE,
     scheduling::Backoff,
 };
 use futures::{
@@ -32,7 +33,7 @@ impl HubCluster {
     pub(crate) fn command(&self) -> String {
         let flags = [
             ("--namespace", &*self.namespace, DEFAULT_NAMESPACE),
-            ("--instance", &*self.instance, "fleetgate"),
+            ("--instance", &*self.instance, DEFAULT_INSTANCE),
         ];
         let unusual = flags.into_iter().filter(|(_, value, default)| value != default);
         unusual.fold("fleetgate".into(), |line, (flag, value, _)| format!("{line} {flag} {value}"))

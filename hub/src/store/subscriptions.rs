@@ -80,7 +80,8 @@ impl Subscriptions {
         self.mailboxes.retain(|cluster, mailbox| is_known(cluster) || !mailbox.is_unused());
     }
 
-    /// Signals a change of any cluster, policy or FleetWebhook, or of the webhook configurations.
+    /// Signals a change of any cluster, policy or FleetWebhook, of the webhook configurations, the ledger or a zone's
+    /// findings, and a RouteSlice that is new or that someone else has deleted.
     pub(crate) fn fleet(&self) -> watch::Receiver<()> {
         self.fleet.subscribe()
     }

@@ -196,7 +196,7 @@ spec:
                 type: boolean
               lastResorts:
                 description: |-
-                  Clusters that were serving the host when a ForeignRule or TlsNotServed problem was found. They keep
+                  Clusters that were serving the host when a ForeignRule, TlsNotServed, SplitHost or NotAttached problem was found. They keep
                   serving it until a cluster without such a problem takes over.
                 items:
                   properties:
@@ -312,7 +312,7 @@ spec:
                     reason:
                       description: |-
                         One of Policy, ForeignRule, KeyWithheld, KeyPending, KeyNotCopied, NotAdopted, TlsNotServed, SplitHost, NoAddress,
-                        NameNotGiven, Drained, Standby, NoWeight, Unhealthy, NeverAnswered or NoEndpoints.
+                        NotAttached, NameNotGiven, Drained, Standby, NoWeight, Unhealthy, NeverAnswered or NoEndpoints.
                       type: string
                   required:
                   - cluster

@@ -26,6 +26,11 @@ pub const CARRIED_PREFIX: &str = "carried.fleetgate.dev/";
 /// Followed by an instance's name. Its admission policy puts this on the dry run that checks it.
 pub const PROBED_PREFIX: &str = "probed.fleetgate.dev/";
 
+/// ingress-nginx's annotation on an Ingress that takes a share of another's traffic.
+pub const NGINX_CANARY: &str = "nginx.ingress.kubernetes.io/canary";
+/// cert-manager's label on the route that answers an HTTP-01 challenge.
+pub const HTTP01_SOLVER: &str = "acme.cert-manager.io/http01-solver";
+
 pub fn carried_key(instance: &str) -> String {
     format!("{CARRIED_PREFIX}{instance}")
 }

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use crate::route_type::GATEWAY_GROUP as GROUP;
 use crate::{annotation::LISTENERS, route_type::RouteType};
 
+pub const GROUP: &str = "gateway.networking.k8s.io";
 pub const MAX_GATEWAYS: usize = 100;
 
 /// The Gateways whose owners have opted in, keyed by `namespace/name`.

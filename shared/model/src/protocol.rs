@@ -106,7 +106,7 @@ pub struct Desired {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub forged_epoch: Option<Epoch>,
     pub own_webhooks: OwnWebhooks,
-    /// Whether the cluster should have the MutatingAdmissionPolicy. A hub that sends this reads the policy's marker.
+    /// Whether the cluster should have the MutatingAdmissionPolicy. `None` leaves it as it is.
     pub admission_policy: Option<bool>,
     /// The FleetWebhooks' configurations. If present, the list is complete: any other with the hub's label is
     /// deleted, except the hub's own and those in `undecided_webhooks`.

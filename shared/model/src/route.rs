@@ -16,10 +16,12 @@ use crate::{
 /// The most addresses that are read from a route's status.
 pub const MAX_ADDRESSES: usize = 64;
 pub const MAX_CUSTOM_HOSTS: usize = 10;
+/// The most custom hosts of one managed host, across all of its Ingresses. One certificate names them all.
+pub const MAX_CUSTOM_HOSTS_PER_HOST: usize = 25;
 pub const MAX_SHARED_WITH: usize = 20;
 pub const MAX_FOREIGN_RULES: usize = 100;
-/// A route's own custom hosts, and the 25 that its host may have from others.
-pub const MAX_MISSING_RULES: usize = MAX_CUSTOM_HOSTS + 25;
+/// A route's own custom hosts, and those that its host may have from others.
+pub const MAX_MISSING_RULES: usize = MAX_CUSTOM_HOSTS + MAX_CUSTOM_HOSTS_PER_HOST;
 const MAX_PATH: usize = 256;
 
 /// One managed route in one cluster. The host is not stored, because the hub computes it from these fields.

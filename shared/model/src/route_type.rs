@@ -6,7 +6,7 @@ use kube_core::{ApiResource, GroupVersionKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
+use crate::gateway;
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
@@ -47,7 +47,7 @@ impl RouteType {
         let group = match self {
             Self::Ingress => "networking.k8s.io",
             Self::Service => "",
-            Self::HTTPRoute | Self::GRPCRoute | Self::TLSRoute => GATEWAY_GROUP,
+            Self::HTTPRoute | Self::GRPCRoute | Self::TLSRoute => gateway::GROUP,
         };
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", self.as_str()))
     }

@@ -5,7 +5,7 @@
 //!    └─── parentRef ─► ListenerSet or Gateway  ours, beside the route, with the host and its key
 //! ```
 
-pub mod attachment;
+pub(crate) mod attachment;
 pub(crate) mod conditions;
 pub mod listeners;
 mod mutation;

@@ -9,7 +9,7 @@ use super::{
     route::{GatewayRoute, ParentRef, gateways, items, serving_gateway},
 };
 use crate::{
-    annotation::{ADDED, LISTENERS, carried_key},
+    annotation::{ADDED, HTTP01_SOLVER, LISTENERS, carried_key},
     host_naming::Host,
     route_kind::{
         Mutation, Refusal, RouteKind,
@@ -105,7 +105,7 @@ fn is_wanted(scope: &Scope, route: &GatewayRoute, opted_in: bool, warnings: &mut
             kind.plural()
         ));
         false
-    } else if route.labels().contains_key("acme.cert-manager.io/http01-solver") {
+    } else if route.labels().contains_key(HTTP01_SOLVER) {
         false
     } else if !route.spec.rules.is_empty() && route.spec.rules.iter().all(redirects_to_itself) {
         if !route.rule_hosts().any(|name| scope.zone_of(name).is_some()) {

@@ -86,7 +86,7 @@ pub(crate) fn cloud_classes(classes: &[&IngressClass]) -> BTreeSet<String> {
     names.flatten().take(MAX_CLOUD_CLASSES).collect()
 }
 
-fn is_default(class: &IngressClass) -> bool {
+pub fn is_default(class: &IngressClass) -> bool {
     class.annotations().get(DEFAULT_CLASS).is_some_and(|value| value == "true")
 }
 

@@ -3,10 +3,7 @@
 use serde_json::Value;
 
 use super::{Ingress, secret_name, shim, tls_hosts};
-use crate::{
-    annotation::CUSTOM_HOSTS,
-    route_kind::{RouteKind, traffic},
-};
+use crate::{annotation::CUSTOM_HOSTS, route_kind::traffic};
 
 /// Whether the entry lists a custom host and not the managed one, which then needs an entry of its own. An entry with
 /// any other name may be ours after another webhook has changed it, and adding one more each time would never end.

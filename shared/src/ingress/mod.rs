@@ -14,6 +14,7 @@ use kube::{Api, Client, Resource, ResourceExt, api::ObjectMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub use self::controller::is_default as is_default_class;
 use crate::{
     host_naming::{Host, Zone},
     kubernetes::client,

@@ -147,6 +147,17 @@ where
     api.delete_opt(seen.name.as_deref().unwrap_or_default(), &params).await.map(drop)
 }
 
+/// [`delete_unchanged`] in the namespace of `seen`.
+pub(crate) async fn delete_seen<K>(client: &Client, seen: &ObjectMeta) -> kube::Result<()>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+        + Clone
+        + DeserializeOwned
+        + std::fmt::Debug,
+{
+    delete_unchanged(&api_beside::<K>(client, seen), seen).await
+}
+
 /// Makes a server-side apply fail with a conflict unless the object is still the version `seen`, or still missing.
 pub(crate) fn require_unchanged(manifest: &mut serde_json::Value, seen: Option<&ObjectMeta>) {
     // An apply that creates the object ignores the version. No stored object has version 1, so any that exists conflicts.

@@ -28,7 +28,7 @@ pub struct Found {
 
 /// What a route's controller needs to serve the host with its certificate.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Need {
+pub(crate) enum Need {
     Nothing,
     /// A companion, which the controller merges with the route.
     Companion,

@@ -4,7 +4,7 @@
 pub(crate) mod added;
 pub(crate) mod backends;
 pub(crate) mod cel;
-pub mod companion;
+pub(crate) mod companion;
 pub mod held;
 pub(crate) mod intent;
 mod mutation;

@@ -6,6 +6,7 @@ use super::{Claim, Refusal, RouteKind};
 use crate::{
     annotation::{HOST, ZONE},
     host_naming::{Host, NameError, Zone},
+    route_type::RouteType,
     scope::Scope,
 };
 
@@ -57,8 +58,10 @@ pub fn claim(scope: &Scope, route: &impl RouteKind) -> Result<Claim, Refusal> {
 }
 
 /// Whether nothing on the route says which zone its host is in. A host that exists then keeps its zone, which only the hub knows.
+/// Never so for a Service.
 pub fn is_zone_open(scope: &Scope, route: &impl RouteKind) -> bool {
-    !scope.zones.is_empty()
+    route.route_type() != RouteType::Service
+        && !scope.zones.is_empty()
         && [HOST, ZONE].iter().all(|key| route.annotation(key).is_none())
         && held_zone(scope, route).is_none()
 }

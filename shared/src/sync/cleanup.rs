@@ -154,8 +154,7 @@ async fn remove_component<K: Watched + Resource<Scope = NamespaceResourceScope>>
     stream::iter(found.into_iter().filter(|found| client::is_written_by_us(&found.metadata)))
         .map(Ok)
         .try_for_each_concurrent(AT_ONCE, |found| async move {
-            let api = client::api_beside::<K>(client, &found.metadata);
-            client::delete_unchanged(&api, &found.metadata).await.map(|()| progress.note(&found.metadata))
+            client::delete_seen::<K>(client, &found.metadata).await.map(|()| progress.note(&found.metadata))
         })
         .await
 }
@@ -180,8 +179,7 @@ async fn remove_managed_hosts(
     stream::iter(host_status::managed_hosts(client, assignment).await?)
         .map(Ok)
         .try_for_each_concurrent(AT_ONCE, |ManagedHost { metadata, .. }| async move {
-            let api = client::api_beside::<ManagedHost>(client, &metadata);
-            client::delete_unchanged(&api, &metadata).await.map(|()| progress.note(&metadata))
+            client::delete_seen::<ManagedHost>(client, &metadata).await.map(|()| progress.note(&metadata))
         })
         .await
 }

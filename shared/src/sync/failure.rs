@@ -18,21 +18,25 @@ impl Failure {
         move |source| Self::Call { step: step.clone(), source }
     }
 
+    /// The HTTP code, if the server answered.
+    pub fn status_code(&self) -> Option<u16> {
+        match self {
+            Self::Call { source, .. } => client::status_code(source),
+            Self::Replaced | Self::PutBack(_) => None,
+        }
+    }
+
     /// Whether the server was reached, and does not accept the account.
     pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::Call { source, .. } if matches!(client::status_code(source), Some(401 | 403)))
+        matches!(self.status_code(), Some(401 | 403))
     }
 
     /// The `Connected` condition for this failure, with its cause and remedy.
     pub fn finding(&self) -> Finding {
-        let code = match self {
-            Self::Call { source, .. } => client::status_code(source),
-            Self::Replaced | Self::PutBack(_) => None,
-        };
         if crate::trust::handshake::advice(self).is_some() {
             return Finding::no("Unreachable", format!("{self}."));
         }
-        let (reason, remedy) = match code {
+        let (reason, remedy) = match self.status_code() {
             Some(401) => {
                 ("Unauthorized", "The cluster rejects the credentials; put valid ones in the Secret")
             }

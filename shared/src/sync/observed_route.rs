@@ -216,7 +216,7 @@ fn route(scope: &Scope, object: &impl RouteKind, claim: &Claim) -> Route {
         uid: object.uid().unwrap_or_default(),
         chosen: claim.chosen.clone(),
         zone: scope.zone_of(host).filter(|zone| claim.chosen.is_none() && **zone != scope.zone).cloned(),
-        zone_is_open: object.route_type() != RouteType::Service && naming::is_zone_open(scope, object),
+        zone_is_open: naming::is_zone_open(scope, object),
         isolated: scope.sameness.place(&object.namespace().unwrap_or_default()).is_isolated(),
         live: object.is_live(scope, claim),
         key: if claim.certificate { KeyState::Pending } else { KeyState::NotNeeded },

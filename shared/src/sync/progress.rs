@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Failure;
-use crate::{kubernetes::client, scheduling::Backoff};
+use crate::scheduling::Backoff;
 
 /// How long a clean-up may fail without progress. The credentials of a deleted Secret are not kept beyond that.
 const PATIENCE: Duration = Duration::from_secs(8);
@@ -40,7 +40,8 @@ impl Progress {
             let before = self.count();
             let outcome = attempt().await;
             // In a large cluster the first pass alone can outlast the patience, though the server answers every call.
-            let has_another = std::mem::take(&mut is_first) && outcome.as_ref().is_err_and(is_an_answer);
+            let has_another =
+                std::mem::take(&mut is_first) && outcome.as_ref().is_err_and(|it| it.status_code().is_some());
             if outcome.is_ok() || (self.is_stuck() && !has_another) {
                 return outcome;
             }
@@ -62,10 +63,6 @@ impl Progress {
     fn is_stuck(&self) -> bool {
         self.0.lock().stalled_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE
     }
-}
-
-fn is_an_answer(failure: &Failure) -> bool {
-    matches!(failure, Failure::Call { source, .. } if client::status_code(source).is_some())
 }
 
 #[cfg(test)]

@@ -1,9 +1,10 @@
 //! A flag that covers less than before waits, if the hub has any host.
 
-use model::{sameness::covers, scope::Coverage};
+use model::scope::Coverage;
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Review, selector};
+use crate::globs;
 
 /// The flags that say which routes and clusters the hub has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,7 +36,8 @@ impl Review<'_> {
         let list = |entries: &Vec<String>| entries.join(",");
         let lacks = |new: &[String], old: &[String]| old.iter().any(|entry| !new.contains(entry));
 
-        let is_narrower = old.manage.iter().any(|glob| !includes(&new.manage, glob));
+        let is_narrower =
+            old.manage.iter().any(|glob| !new.manage.iter().any(|wider| globs::includes(wider, glob)));
         if !is_narrower || self.may_narrow("--manage", [&old.manage, &new.manage].map(list), ROUTES) {
             self.next.flags.manage.clone_from(&new.manage);
         }
@@ -72,11 +74,4 @@ impl Review<'_> {
         self.wait(Cause::Flag, flag, &new, message);
         false
     }
-}
-
-/// Whether one of `globs` matches every name that `glob` matches. Only a wildcard can match the `#`s that stand in for
-/// those of `glob`, and only a `*` can match both none of them and a name's whole length.
-fn includes(globs: &[String], glob: &str) -> bool {
-    let samples = [String::new(), "#".repeat(64)].map(|run| glob.replace('?', "#").replace('*', &run));
-    globs.chunks(1).any(|wider| samples.iter().all(|sample| covers(wider, sample)))
 }

@@ -3,7 +3,6 @@
 //! It is issued, stored and revoked like a host's, under a name that no route can get. That name has no DNSRecord, and
 //! its plan has no owner, so it is not in DNS. The key lists its own holders, and so outlives the hosts that used it.
 
-mod globs;
 mod member;
 mod offer;
 

@@ -7,9 +7,9 @@ use model::{
     sameness::{Aspect, Rule, Sameness},
 };
 
-use super::{globs, member::Member};
+use super::member::Member;
 use crate::{
-    HUB,
+    HUB, globs,
     reasons::MAX_NAMED,
     zone::{ServedZone, Zones},
 };

@@ -123,9 +123,14 @@ impl Authority {
             .collect()
     }
 
+    /// What follows `ca rotate` in advice to the operator.
+    pub(crate) fn rotate_flags(&self) -> &'static str {
+        if self.is_brought() { " --from DIR" } else { "" }
+    }
+
     pub(crate) fn with_switch_ordered(&self, now: Timestamp) -> anyhow::Result<Self> {
         let Some(next) = self.successor(now) else {
-            let from = if self.is_brought() { " --from DIR" } else { "" };
+            let from = self.rotate_flags();
             ensure!(self.stage(now) != Stage::Retiring, "the new CA signs already");
             bail!("there is no next CA to switch to; run `fleetgate ca rotate{from}` first");
         };

@@ -235,7 +235,7 @@ impl Detach {
     async fn departure(&self, hub: &Hub) -> anyhow::Result<bool> {
         let progress = |cluster: &Option<WorkloadCluster>| {
             let leaving = cluster.as_ref().filter(|cluster| !cluster.is_served())?;
-            Some(leaving.status.as_ref()?.conditions.get(WorkloadCluster::CONNECTED)?.message.clone())
+            Some(leaving.condition(WorkloadCluster::CONNECTED)?.message.clone())
         };
         let is_busy =
             |cluster: &Option<WorkloadCluster>| cluster.as_ref().is_some_and(|it| !it.is_orphaned());

@@ -145,8 +145,7 @@ async fn ca(hub: &Hub, now: Timestamp) -> anyhow::Result<Check> {
         }
     };
     let Summary { expires, detail, to_do, .. } = Summary::read(hub, &authority).await?;
-    let rotate =
-        format!("{} ca rotate{}", hub.command(), if authority.is_brought() { " --from DIR" } else { "" });
+    let rotate = format!("{} ca rotate{}", hub.command(), authority.rotate_flags());
     if let Err(cause) = chain::check_usage(&authority.signer.certificate)
         && !authority.has_exposed_key()
     {

@@ -61,18 +61,17 @@ async fn check_one(
         // The check of the removals that wait reports it.
         (ClusterState::Deregistered, _) => return Ok(Vec::new()),
         (ClusterState::Disconnected, "agent") => {
-            Check::failed(subject, message, "Read the agent's log in that cluster.")
+            Check::failed(subject, &message, "Read the agent's log in that cluster.")
         }
         (ClusterState::Disconnected, _) if is_added => {
-            Check::failed(subject, message, format!("Do that. To renew its Secret: {add_again}"))
+            Check::failed(subject, &message, format!("Do that. To renew its Secret: {add_again}"))
         }
-        (ClusterState::Disconnected, _) => Check::failed(subject, message, "Do that."),
+        (ClusterState::Disconnected, _) => Check::failed(subject, &message, "Do that."),
         _ => Check::ok(subject, "connected"),
     }];
     checks.extend(membership::check(hub, profile, cluster, secret.as_ref()));
     checks.extend(hosts.probes(hub, cluster));
-    let features =
-        cluster.status.as_ref().and_then(|it| it.conditions.get(WorkloadCluster::FEATURES_AVAILABLE));
+    let features = cluster.condition(WorkloadCluster::FEATURES_AVAILABLE);
     let Some(client) = reach(hub, secret.as_ref()).await else {
         checks.extend(deploys_without_hub(cluster, &[], "Do that."));
         checks.extend(hosts.as_reported(cluster));
@@ -80,11 +79,7 @@ async fn check_one(
         let said = |text: &str| format!("{text} (as last reported; the cluster cannot be asked from here)");
         match state {
             ClusterState::Disconnected => {}
-            ClusterState::Unsynced => checks.push(Check::failed(
-                webhook,
-                said(&ClusterSummary::of(cluster, 0).message),
-                WEBHOOK_FIX,
-            )),
+            ClusterState::Unsynced => checks.push(Check::failed(webhook, said(&message), WEBHOOK_FIX)),
             _ => checks.push(Check::ok(webhook, said("a dry-run Ingress came back mutated"))),
         }
         return Ok(checks);
@@ -121,7 +116,7 @@ async fn check_one(
 fn deploys_without_hub(cluster: &WorkloadCluster, lacking: &[String], grant: &str) -> Option<Check> {
     use admission_policy::{CONDITION, FORBIDDEN, IN_FORCE, NOT_WORKING};
 
-    let condition = cluster.status.as_ref()?.conditions.get(CONDITION)?;
+    let condition = cluster.condition(CONDITION)?;
     let name = format!("Deploys without the hub in {}", cluster.name_any());
     Some(match condition.reason.as_str() {
         // A policy that is in force shows no lack of the rights to repair and remove it.

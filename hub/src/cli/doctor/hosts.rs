@@ -86,9 +86,8 @@ impl<'a> Hosts<'a> {
     /// Checks the cluster's last reported routes, for when the command cannot reach the cluster.
     pub(super) fn as_reported(&self, cluster: &WorkloadCluster) -> Vec<Check> {
         let name = cluster.name_any();
-        let slices = self.slices.iter().filter(|slice| slice.spec.cluster == name);
         let mut routes: BTreeMap<Host, Vec<&Route>> = BTreeMap::new();
-        for route in slices.flat_map(|slice| &slice.spec.routes) {
+        for route in self.routes_of(&name) {
             if let Some(host) = self.scope.host_of(&name, route) {
                 routes.entry(host).or_default().push(route);
             }
@@ -124,15 +123,15 @@ impl<'a> Hosts<'a> {
         checks
     }
 
+    fn routes_of(&self, cluster: &str) -> impl Iterator<Item = &Route> {
+        let slices = self.slices.iter().filter(move |slice| slice.spec.cluster == cluster);
+        slices.flat_map(|slice| &slice.spec.routes).map(AsRef::as_ref)
+    }
+
     /// The routes that no listener serves, as the cluster has last reported.
     fn unattached(&self, cluster: &WorkloadCluster) -> Vec<Check> {
         let name = cluster.name_any();
-        let routes = self
-            .slices
-            .iter()
-            .filter(|it| it.spec.cluster == name)
-            .flat_map(|it| &it.spec.routes)
-            .map(AsRef::as_ref);
+        let routes = self.routes_of(&name);
         let check = |route: &Route| {
             let (host, message) = (self.scope.host_of(&name, route)?, &route.unattached.as_ref()?.message);
             let (cause, remedy) = message.rsplit_once(". ").unwrap_or((message, "See its ManagedHost."));

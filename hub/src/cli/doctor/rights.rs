@@ -1,6 +1,6 @@
 //! Whether the hub's accounts may do all that the hub does.
 
-use fleetgate_shared::{kubernetes::client, route_type::GATEWAY_GROUP};
+use fleetgate_shared::{gateway, kubernetes::client};
 use futures::future::try_join_all;
 use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SubjectAccessReview},
@@ -89,7 +89,7 @@ pub(super) async fn lacking_in_workload(client: &Client, instance: &str) -> anyh
     // A right to a kind that the cluster does not have would change nothing there.
     let served = gateway_api_resources(client).await.map_err(explained)?;
     requests.retain(|request| {
-        request.group.as_deref() != Some(GATEWAY_GROUP)
+        request.group.as_deref() != Some(gateway::GROUP)
             || request.resource.as_ref().is_some_and(|resource| served.contains(resource))
     });
     let api = Api::<SelfSubjectAccessReview>::all(client.clone());
@@ -105,7 +105,7 @@ pub(super) async fn lacking_in_workload(client: &Client, instance: &str) -> anyh
 }
 
 async fn gateway_api_resources(client: &Client) -> kube::Result<Vec<String>> {
-    match client.list_api_group_resources(&format!("{GATEWAY_GROUP}/v1")).await {
+    match client.list_api_group_resources(&format!("{}/v1", gateway::GROUP)).await {
         Ok(list) => Ok(list.resources.into_iter().map(|resource| resource.name).collect()),
         Err(error) if client::is_missing(&error) => Ok(Vec::new()),
         Err(error) => Err(error),

@@ -6,7 +6,8 @@ use std::{
 };
 
 use fleetgate_shared::{
-    annotation::{HOST, MANAGED, MANAGED_HOSTS, SOURCE_HOST},
+    annotation::{HOST, HTTP01_SOLVER, MANAGED, MANAGED_HOSTS, NGINX_CANARY, SOURCE_HOST},
+    ingress::is_default_class,
     kubernetes::{client, watch::list},
     scope::Scope,
 };
@@ -78,12 +79,7 @@ impl<'a> Part<'a> {
         scope: &Scope,
     ) -> Self {
         let name = format!("{}/{}", ingress.namespace().unwrap_or_default(), ingress.name_any());
-        let default = classes.iter().find(|class| {
-            class
-                .annotations()
-                .get("ingressclass.kubernetes.io/is-default-class")
-                .is_some_and(|it| it == "true")
-        });
+        let default = classes.iter().find(|class| is_default_class(class));
         let class = annotation(ingress, "kubernetes.io/ingress.class")
             .or(ingress.spec.as_ref().and_then(|spec| spec.ingress_class_name.as_deref()))
             .or(default.and_then(|class| class.metadata.name.as_deref()));
@@ -172,8 +168,7 @@ impl<'a> Part<'a> {
 
 /// Canaries and cert-manager's solvers share a site's host without being a part of it.
 fn is_helper(ingress: &Ingress) -> bool {
-    annotation(ingress, "nginx.ingress.kubernetes.io/canary").is_some()
-        || ingress.labels().contains_key("acme.cert-manager.io/http01-solver")
+    annotation(ingress, NGINX_CANARY).is_some() || ingress.labels().contains_key(HTTP01_SOLVER)
 }
 
 fn annotation<'a>(ingress: &'a Ingress, key: &str) -> Option<&'a str> {

@@ -84,7 +84,7 @@ impl Departure<'_> {
         self.withdraw().await;
 
         let pusher = self.pusher;
-        let uid = pusher.index.cluster(self.name).and_then(|cluster| cluster.status.clone()?.cluster_uid);
+        let uid = pusher.index.cluster(self.name).and_then(|it| it.uid_of_cluster().map(str::to_owned));
         let untouched = uid.is_none_or(|uid| pusher.roster.borrow().holder(&uid).is_some());
         let progress = Progress::default();
         let cleaned = match self.contact {

@@ -15,7 +15,10 @@ use tokio::{
 
 use super::{Pusher, departure::persist};
 use crate::{
-    clusters::{registration::Registration, status::StatusUpdate},
+    clusters::{
+        registration::Registration,
+        status::{PENDING, StatusUpdate},
+    },
     store::hub_cluster::report_failure,
 };
 
@@ -128,7 +131,7 @@ impl Standby<'_> {
         let mut has_outlasted = false;
         loop {
             let is_able = match self.try_out(client).await {
-                Err(Failure::Call { source, .. }) if client::status_code(&source) == Some(403) => false,
+                Err(failure) if failure.status_code() == Some(403) => false,
                 Err(failure) => return failure,
                 Ok(()) => true,
             };
@@ -200,9 +203,9 @@ async fn ask(client: &Client, group: &str, resource: &str, verb: &str) -> kube::
 
 /// Whether a registration fails for a reason that other credentials, or another way to the cluster, could cure.
 fn cannot_serve(cluster: &WorkloadCluster) -> bool {
-    let failure = |kind| cluster.status.as_ref()?.conditions.get(kind).filter(|it| it.status != "True");
+    let failure = |kind| cluster.condition(kind).filter(|it| it.status != "True");
     let is_disconnected = failure(WorkloadCluster::CONNECTED)
-        .is_some_and(|it| !["Pending", "Duplicate"].contains(&it.reason.as_str()));
+        .is_some_and(|it| ![PENDING, WorkloadCluster::DUPLICATE].contains(&it.reason.as_str()));
     // These are the words of the API server's authorizer, and not those of an admission policy.
     let may_only_read =
         failure(WorkloadCluster::WEBHOOKS_SYNCED).is_some_and(|it| it.message.contains("forbidden: User"));

@@ -153,7 +153,7 @@ impl Supervisor {
                 winners.iter().filter(|(name, _)| !self.registrations.contains_key(*name))
             {
                 if let Some(uid) =
-                    self.pusher.index.cluster(name).and_then(|known| known.status.clone()?.cluster_uid)
+                    self.pusher.index.cluster(name).and_then(|it| it.uid_of_cluster().map(str::to_owned))
                 {
                     roster.join(name, registration.secret.creation_timestamp.clone(), &uid);
                 }
@@ -166,7 +166,7 @@ impl Supervisor {
                 continue;
             }
             let (sender, receiver) = watch::channel(registered);
-            let span = tracing::info_span!("link", cluster = name);
+            let span = tracing::info_span!("push", cluster = name);
             self.tasks.spawn(
                 PushedCluster::new(Arc::clone(&self.pusher), name.clone()).run(receiver).instrument(span),
             );

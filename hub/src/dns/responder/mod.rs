@@ -161,7 +161,7 @@ impl Responder {
         }
 
         let existing = request.queries.first().filter(|_| code == ResponseCode::NoError);
-        let name = existing.map(|query| query.name.to_ascii().trim_end_matches('.').to_ascii_lowercase());
+        let name = existing.map(|query| zone::text(&query.name));
         let truncated = response.truncate();
         let encode = |message: Message| match signer.clone() {
             Some(mut signer) => signer.sign(message),

@@ -2,6 +2,7 @@
 //!
 //! A serial is the Unix time of a change, and there is at most one a second. So it never runs ahead of the clock, and a
 //! restarted server, or another replica behind the same address, carries on above it without any stored state.
+//! A name server also stores its last serial, and continues above it even if the clock has gone back.
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 

@@ -1,4 +1,4 @@
-//! Asks DNS about names outside the zone: through the resolver, or at a domain's own name servers.
+//! Asks DNS: through the resolver, or at a domain's own name servers.
 
 mod authorities;
 mod expiring;

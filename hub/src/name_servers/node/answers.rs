@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Context;
-use fleetgate_shared::host_naming::Host;
+use fleetgate_shared::{host_naming::Host, kubernetes::watch::publish};
 use jiff::Timestamp;
 use plan::answer::{
     self, Answer, Candidates, Lookup, Observations,
@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Node, copy::ZoneCopy, state_dir::Stored};
 use crate::{
-    dns::{apexes::Apexes, hosts::HostRecords},
+    dns::hosts::HostRecords,
     name_servers::protocol::{PackedEntry, Update},
     store::followed::Followed,
 };
@@ -158,7 +158,7 @@ impl Node {
             let hosts = served.chain(copy.hosts()).collect();
             // `adopt` has parsed all of these names before.
             if let Ok(apexes) = copy.apexes() {
-                self.serve(apexes);
+                publish(&self.apexes, Some(apexes));
             }
             self.answer_again(&mut state, hosts);
         }
@@ -169,14 +169,8 @@ impl Node {
         let apexes = copy.apexes()?;
         state.copy = Some(copy);
         self.answer_again(state, touched);
-        self.serve(apexes);
+        publish(&self.apexes, Some(apexes));
         Ok(())
-    }
-
-    fn serve(&self, apexes: Apexes) {
-        if self.apexes.borrow().as_ref() != Some(&apexes) {
-            self.apexes.send_replace(Some(apexes));
-        }
     }
 
     fn answer_again(&self, state: &mut State, hosts: BTreeSet<Host>) {

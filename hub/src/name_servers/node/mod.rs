@@ -108,7 +108,7 @@ impl Node {
                     state.note_lookup(&name, if has_resolved { lookup } else { Lookup::Failed })
                 });
             };
-            lookups.resume_balancer(&name, known, note).await;
+            lookups.follow_balancer(&name, known, note).await;
         };
         let reviewing = async {
             loop {

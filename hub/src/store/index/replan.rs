@@ -141,7 +141,7 @@ impl Index {
             wildcard::add_challenges(&mut plan, stored);
         }
         let (plan, changes_key) = (Arc::new(plan), member.as_ref().and_then(|member| member.until));
-        Self::note_member(state, host, member);
+        state.note_member(host, member);
         let former = self.store_plan(state, host, &plan);
         let key = state.key_of(host).cloned();
 

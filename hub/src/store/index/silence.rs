@@ -147,14 +147,20 @@ impl State {
         self.silences_of(cluster).flat_map(|(_, silence)| silence.routes.iter().map(|(host, _)| host.clone()))
     }
 
+    /// The slices that the ledger expects, and that are neither stored nor known to be missing.
+    fn absent_slices(&self, cluster: &str) -> Vec<String> {
+        let mut names = self.expected_slices(cluster);
+        names.retain(|name| self.slices.get(name).is_none() && !self.silences.contains_key(name));
+        names
+    }
+
     /// Stands in for the slices that were deleted before this process started, from the DNSRecords. Those do not say
     /// which slice had a route, so each missing one gets all that the cluster's other slices lack.
     pub(super) fn recall_missing_slices(&mut self, index: &Index) {
         let clusters: Vec<String> =
             self.clusters.iter().map(|(name, _)| name).chain([HUB]).map(Into::into).collect();
         for cluster in clusters {
-            let mut missing = self.expected_slices(&cluster);
-            missing.retain(|name| self.slices.get(name).is_none() && !self.silences.contains_key(name));
+            let missing = self.absent_slices(&cluster);
             if missing.is_empty() {
                 continue;
             }
@@ -225,8 +231,7 @@ impl Index {
         let state = self.state.read();
         let silences = || state.silences_of(cluster);
         // Another replica may be standing in for a slice that this one never missed, and stops only once it exists.
-        let mut absent = state.expected_slices(cluster);
-        absent.retain(|name| state.slices.get(name).is_none() && !state.silences.contains_key(name));
+        let absent = state.absent_slices(cluster);
         let has_recalled = silences().any(|(_, it)| it.deleted.is_none() && !it.routes.is_empty());
         MissingSlices {
             may_have_recalled_routes: has_recalled || !absent.is_empty(),

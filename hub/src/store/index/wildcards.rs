@@ -17,6 +17,17 @@ use super::{
 };
 
 impl State {
+    pub(super) fn note_member(&mut self, host: &Host, member: Option<Member>) {
+        let domain = parent(host.as_str());
+        if let Some(member) = member {
+            let zone = self.wildcards.entry(domain.into()).or_default();
+            zone.is_stale |= zone.members.get(host) != Some(&member);
+            zone.members.insert(host.clone(), member);
+        } else if let Some(zone) = self.wildcards.get_mut(domain) {
+            zone.is_stale |= zone.members.remove(host).is_some();
+        }
+    }
+
     /// The name under which the wildcard is stored, if that serves the host.
     pub(super) fn wildcard_of(&self, host: &Host) -> Option<Host> {
         let member = self.wildcards.get(parent(host.as_str()))?.members.get(host)?;
@@ -38,17 +49,6 @@ impl Index {
         }
         let key = |host: &Host| state.own_key(host).map(Arc::as_ref);
         Some(Member::new(facts, plan, key(host), key(&wildcard::host(domain)?)))
-    }
-
-    pub(super) fn note_member(state: &mut State, host: &Host, member: Option<Member>) {
-        let domain = parent(host.as_str());
-        if let Some(member) = member {
-            let zone = state.wildcards.entry(domain.into()).or_default();
-            zone.is_stale |= zone.members.get(host) != Some(&member);
-            zone.members.insert(host.clone(), member);
-        } else if let Some(zone) = state.wildcards.get_mut(domain) {
-            zone.is_stale |= zone.members.remove(host).is_some();
-        }
     }
 
     /// Whether a published cluster still serves a host with this key, which is or was that of `wildcard`.

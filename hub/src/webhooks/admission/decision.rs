@@ -6,7 +6,6 @@ use fleetgate_shared::{
     host_naming::is_label,
     protocol::Assignment,
     route_kind::{Claim, Mutation, RouteKind, held, naming, steering},
-    route_type::RouteType,
     scope::Scope,
     sync,
 };
@@ -65,7 +64,7 @@ impl Admission {
         route: &K,
         old: Option<&K>,
     ) -> Cow<'a, Scope> {
-        if !naming::is_zone_open(scope, route) || route.route_type() == RouteType::Service {
+        if !naming::is_zone_open(scope, route) {
             return Cow::Borrowed(scope);
         }
         let held = old.and_then(|old| naming::held_zone(scope, old)).cloned();

@@ -8,7 +8,6 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use fleetgate_shared::{
     api::{FleetWebhook, Revision},
-    host_naming::Zone,
     scheduling::Debouncer,
 };
 use jiff::Timestamp;
@@ -31,7 +30,6 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Rollouts {
     pub(crate) writer: Writer,
-    pub(crate) zone: Zone,
     pub(crate) index: Arc<Index>,
 }
 
@@ -83,8 +81,7 @@ impl Rollouts {
 
     async fn step(&self, stored: &FleetWebhook, check: &mut Option<Check>) -> kube::Result<()> {
         let mut webhook = stored.clone();
-        let wanted =
-            revision::of_spec(&self.writer.hub_cluster, &self.index, &self.zone, &webhook.spec).await?;
+        let wanted = revision::of_spec(&self.writer.hub_cluster, &self.index, &webhook.spec).await?;
         let status = webhook.status.get_or_insert_default();
         let is_wanted = |good: &Revision| wanted.as_ref().is_ok_and(|wanted| wanted.id == good.id);
         let steady = status.good.as_ref().is_some_and(is_wanted);

@@ -3,7 +3,7 @@
 use fleetgate_shared::{
     api::{FleetWebhookSpec, Revision},
     digest,
-    host_naming::{Host, Zone},
+    host_naming::Host,
     ingress::Ingress,
     route_kind::RouteKind,
     text::secret_text,
@@ -21,7 +21,6 @@ use crate::{
 pub(super) async fn of_spec(
     hub_cluster: &HubCluster,
     index: &Index,
-    zone: &Zone,
     spec: &FleetWebhookSpec,
 ) -> kube::Result<Result<Revision, String>> {
     if let Err(cause) = delivery::check_rules(spec) {
@@ -33,7 +32,8 @@ pub(super) async fn of_spec(
             let Some(ingress) = hub_cluster.api::<Ingress>().get_opt(name).await? else {
                 return Ok(Err(format!("There is no Ingress {name} in {}", hub_cluster.namespace)));
             };
-            match (ingress.own_tls_host(zone), ingress.current_host(&index.zones().scope)) {
+            let zones = index.zones();
+            match (ingress.own_tls_host(&zones.default.domain), ingress.current_host(&zones.scope)) {
                 (Some((host, secret)), _) => (format!("https://{host}"), secret.map(str::to_owned)),
                 (None, Some(host)) => match secret_of_managed(hub_cluster, index, &host) {
                     Ok(secret) => (format!("https://{host}"), secret),

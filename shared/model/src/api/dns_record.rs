@@ -113,7 +113,7 @@ pub struct DNSRecordStatus {
     /// The published clusters, if a client's answer depends on which of them is nearest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nearest: Vec<NearestNote>,
-    /// Clusters that were serving the host when a ForeignRule or TlsNotServed problem was found. They keep
+    /// Clusters that were serving the host when a ForeignRule, TlsNotServed, SplitHost or NotAttached problem was found. They keep
     /// serving it until a cluster without such a problem takes over.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub last_resorts: Vec<LastResort>,
@@ -196,7 +196,7 @@ pub struct Deletion {
 pub struct Withheld {
     pub cluster: String,
     /// One of Policy, ForeignRule, KeyWithheld, KeyPending, KeyNotCopied, NotAdopted, TlsNotServed, SplitHost, NoAddress,
-    /// NameNotGiven, Drained, Standby, NoWeight, Unhealthy, NeverAnswered or NoEndpoints.
+    /// NotAttached, NameNotGiven, Drained, Standby, NoWeight, Unhealthy, NeverAnswered or NoEndpoints.
     pub reason: String,
     pub message: String,
     /// Where the cluster could take over, if the reason is Standby, NoWeight or NoEndpoints.

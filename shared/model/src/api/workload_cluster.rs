@@ -1,6 +1,6 @@
 use std::{collections::BTreeSet, sync::Arc};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube_derive::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -164,8 +164,11 @@ impl WorkloadCluster {
 
     /// Whether another registration serves the same cluster.
     pub fn is_duplicate(&self) -> bool {
-        let synced = self.status.as_ref().and_then(|status| status.conditions.get(Self::WEBHOOKS_SYNCED));
-        synced.is_some_and(|synced| synced.reason == Self::DUPLICATE)
+        self.condition(Self::WEBHOOKS_SYNCED).is_some_and(|synced| synced.reason == Self::DUPLICATE)
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.as_ref()?.conditions.get(kind)
     }
 
     /// False for a cluster whose own team applies the hub's webhook configurations.

@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 
 use crate::{
-    annotation::MANAGED,
+    annotation::{HTTP01_SOLVER, MANAGED, NGINX_CANARY},
     ingress::Ingress,
     route_kind::RouteKind,
     scope::{Coverage, NO_CLASS, Scope},
@@ -44,9 +44,9 @@ fn must_opt_in(scope: &Scope, ingress: &Ingress, warnings: &mut Vec<String>) -> 
 }
 
 fn never_managed(ingress: &Ingress) -> Option<&'static str> {
-    if ingress.labels().contains_key("acme.cert-manager.io/http01-solver") {
+    if ingress.labels().contains_key(HTTP01_SOLVER) {
         Some("cert-manager's HTTP-01 solvers")
-    } else if ingress.annotation("nginx.ingress.kubernetes.io/canary").is_some() {
+    } else if ingress.annotation(NGINX_CANARY).is_some() {
         Some("nginx canaries")
     } else {
         None

@@ -8,7 +8,7 @@ use crate::{
     annotation::SOURCE_HOST,
     host_naming::Host,
     ingress::{Ingress, rule_host, rule_paths, shim},
-    route_kind::{Refusal, RouteKind, added::Origin, intent::Wish},
+    route_kind::{Refusal, added::Origin, intent::Wish},
 };
 
 /// Builds the rule for `host` from the user's rules or default backend. `None` if there is no backend to route to.

@@ -45,5 +45,5 @@ pub(super) async fn write(
 }
 
 pub(super) async fn remove(client: &Client, companion: &ObjectMeta) -> kube::Result<()> {
-    client::delete_unchanged(&client::api_beside::<Ingress>(client, companion), companion).await
+    client::delete_seen::<Ingress>(client, companion).await
 }

@@ -142,7 +142,7 @@ pub(super) async fn write(
 }
 
 pub(super) async fn remove(client: &Client, seen: &ObjectMeta) -> kube::Result<Row<Box<Found>>> {
-    client::delete_unchanged(&client::api_beside::<ManagedHost>(client, seen), seen).await?;
+    client::delete_seen::<ManagedHost>(client, seen).await?;
     Ok(Row::new(seen, None))
 }
 

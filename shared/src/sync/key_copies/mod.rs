@@ -93,5 +93,5 @@ fn lost_its_label(found: &ObjectMeta) -> bool {
 }
 
 pub(super) async fn remove(client: &Client, copy: &ObjectMeta) -> kube::Result<()> {
-    client::delete_unchanged(&client::api_beside::<Secret>(client, copy), copy).await
+    client::delete_seen::<Secret>(client, copy).await
 }

@@ -87,7 +87,7 @@ pub(super) async fn apply(
         .ok_or_else(|| ActionError::Refused("the cluster changes the configuration as it is written".into()))
 }
 
-/// Treats a 500 as transient. No admission webhook sees these writes, so a 500 is trouble in the API server
+/// Treats a 500 as `Unavailable`. No admission webhook sees these writes, so a 500 is trouble in the API server
 /// itself, and reporting it as a refusal would roll a FleetWebhook back across the fleet.
 fn error(error: kube::Error) -> ActionError {
     if client::status_code(&error) == Some(500) {

@@ -10,7 +10,7 @@ pub(super) enum Due {
     No,
     /// It is this server's, and its time has come or the server has recalled it.
     Renewal,
-    /// It is this server's, and its key may no longer be used.
+    /// The host has no key, or one that may no longer be used.
     Replacement,
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fleetgate_shared::{kubernetes::client, route_type::GATEWAY_GROUP};
+use fleetgate_shared::{gateway, ingress::is_default_class, kubernetes::client};
 use k8s_openapi::{
     api::{
         core::v1::Service,
@@ -77,7 +77,7 @@ fn service_of(backend: &Value) -> Option<IngressServiceBackend> {
 
 /// Empty if the cluster lacks the kind, or the user the right to it. Most hubs have no route, and need neither.
 pub(super) async fn http_routes(hub: &Hub) -> anyhow::Result<Vec<DynamicObject>> {
-    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(GATEWAY_GROUP, "v1", "HTTPRoute"));
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(gateway::GROUP, "v1", "HTTPRoute"));
     let api = Api::namespaced_with(hub.hub_cluster.client.clone(), &hub.hub_cluster.namespace, &kind);
     match api.list(&ListParams::default()).await {
         Err(error) if client::is_unavailable(&error) => Ok(Vec::new()),
@@ -142,10 +142,7 @@ pub(super) async fn controller(hub: &Hub, ingress: &Ingress) -> anyhow::Result<O
     let named = named.or(ingress.annotations().get("kubernetes.io/ingress.class")).map(String::as_str);
     let class = classes.iter().find(|class| match named {
         Some(name) => class.name_any() == name,
-        None => class
-            .annotations()
-            .get("ingressclass.kubernetes.io/is-default-class")
-            .is_some_and(|it| it == "true"),
+        None => is_default_class(class),
     });
     let controller = class.and_then(|class| class.spec.as_ref()?.controller.as_deref());
     Ok(match controller.or(named).unwrap_or("traefik") {

@@ -1,4 +1,4 @@
-//! Compares two globs over namespaces, since a zone and a policy both speak of namespaces that do not exist yet.
+//! Compares two globs over namespaces, since zones, policies and `--manage` speak of namespaces that do not exist yet.
 
 use std::collections::BTreeSet;
 
