@@ -4,7 +4,7 @@ mod altered;
 mod companion;
 pub(crate) mod controller;
 mod key_entries;
-pub mod mutation;
+pub(crate) mod mutation;
 mod shim;
 
 use std::{collections::BTreeSet, sync::Arc};

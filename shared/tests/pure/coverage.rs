@@ -1,12 +1,9 @@
 //! Which Ingresses are managed.
 
-use fleetgate_shared::{
-    ingress::mutation::mutate,
-    scope::{Coverage, NO_CLASS, Scope},
-};
+use fleetgate_shared::scope::{Coverage, NO_CLASS, Scope};
 use serde_json::{Value, json};
 
-use crate::{admitted, everywhere, is_managed, parse, plain, scope};
+use crate::{admitted, everywhere, is_managed, mutate, parse, plain, scope};
 
 fn of_class(class: &str) -> Value {
     let mut manifest = plain(json!({}));

@@ -13,11 +13,19 @@ mod services;
 mod zones;
 
 use fleetgate_shared::{
-    ingress::{Ingress, mutation::mutate},
-    route_kind::{Mutation, Refusal},
+    ingress::Ingress,
+    route_kind::{Mutation, Refusal, RouteKind},
     scope::{Coverage, Scope},
 };
 use serde_json::{Value, json};
+
+fn mutate(scope: &Scope, ingress: &Ingress) -> Result<Mutation<Ingress>, Refusal> {
+    ingress.mutate(scope)
+}
+
+fn strip(scope: &Scope, ingress: &Ingress) -> Mutation<Ingress> {
+    ingress.strip(scope)
+}
 
 fn scope(instance: &str, zone: &str, namespaces: &[&str]) -> Scope {
     let namespaces = namespaces.iter().map(ToString::to_string).collect();

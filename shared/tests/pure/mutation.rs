@@ -1,7 +1,7 @@
-use fleetgate_shared::{ingress::mutation::mutate, route_kind::Refusal};
+use fleetgate_shared::route_kind::Refusal;
 use serde_json::{Value, json};
 
-use crate::{HOST, admitted, echo, everywhere, parse, plain, rule};
+use crate::{HOST, admitted, echo, everywhere, mutate, parse, plain, rule};
 
 fn with_paths(host: &str, paths: &[&str]) -> Value {
     let mut rule = rule(host, "web");

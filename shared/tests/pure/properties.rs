@@ -1,11 +1,8 @@
-use fleetgate_shared::{
-    host_naming::{NameError, is_label},
-    ingress::mutation::strip,
-};
+use fleetgate_shared::host_naming::{NameError, is_label};
 use proptest::{collection::vec, option, prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use crate::{admitted, everywhere, parse, patched, plain, rule, scope};
+use crate::{admitted, everywhere, parse, patched, plain, rule, scope, strip};
 
 const NAME: &str = "[a-z0-9]([-.a-z0-9]{0,100}[a-z0-9])?";
 const NAMESPACE: &str = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?";

@@ -27,7 +27,7 @@ use crate::{
 const MAX_RULES: usize = 1000;
 const MAX_PATHS: usize = 5000;
 
-pub fn mutate(scope: &Scope, ingress: &Ingress) -> Result<Mutation<Ingress>, Refusal> {
+pub(super) fn mutate(scope: &Scope, ingress: &Ingress) -> Result<Mutation<Ingress>, Refusal> {
     let mut warnings = Vec::new();
     let mut draft = Draft::of(scope, ingress);
     let claim = match intent::read(scope, ingress, eligibility::is_wanted, &mut warnings)? {
@@ -43,7 +43,7 @@ pub fn mutate(scope: &Scope, ingress: &Ingress) -> Result<Mutation<Ingress>, Ref
 }
 
 /// Removes what this instance added to the Ingress, even if its annotations ask for a host.
-pub fn strip(scope: &Scope, ingress: &Ingress) -> Mutation<Ingress> {
+pub(super) fn strip(scope: &Scope, ingress: &Ingress) -> Mutation<Ingress> {
     Mutation { route: Draft::of(scope, ingress).finish(None), claim: None, warnings: Vec::new() }
 }
 
