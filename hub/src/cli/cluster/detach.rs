@@ -49,7 +49,7 @@ impl Detach {
             Ok(hub_cluster) => Hub::find(hub_cluster).await,
             Err(error) => Err(anyhow::anyhow!("{error:#}")),
         };
-        let instance = &location.instance;
+        let (instance, mut outcome) = (&location.instance, "Its routes are as their users wrote them.");
         match (found, admin) {
             (Ok(Some(hub)), admin) => {
                 hub.ensure_in_charge().await?;
@@ -57,7 +57,12 @@ impl Detach {
                     (None, Some(secret), _) => self.retire(&hub, admin.as_ref(), Some(&secret)).await?,
                     (None, None, Some(admin)) => self.without_hub(&admin.client, instance).await?,
                     (None, None, None) => drop(hub.cluster(&self.name).await?),
-                    (Some(cluster), ..) => self.with_hub(&hub, &cluster, admin.as_ref()).await?,
+                    (Some(cluster), ..) => {
+                        self.with_hub(&hub, &cluster, admin.as_ref()).await?;
+                        if cluster.uid_of_cluster().is_none() {
+                            outcome = "It was a duplicate or had never connected, so no route was restored.";
+                        }
+                    }
                 }
                 hub.forget_spec(&self.name).await?;
             }
@@ -82,7 +87,7 @@ impl Detach {
             }
         }
         self.output.print(&json!({"cluster": self.name, "detached": true}), || {
-            Text::of(format!("{} is detached. Its routes are as their users wrote them.", self.name))
+            Text::of(format!("{} is detached. {outcome}", self.name))
         })
     }
 

@@ -117,7 +117,7 @@ fn deploys_without_hub(cluster: &WorkloadCluster, lacking: &[String], grant: &st
     use admission_policy::{CONDITION, FORBIDDEN, IN_FORCE, NOT_WORKING};
 
     let condition = cluster.condition(CONDITION)?;
-    let name = format!("Deploys without the hub in {}", cluster.name_any());
+    let name = format!("Admission policy in {}", cluster.name_any());
     Some(match condition.reason.as_str() {
         // A policy that is in force shows no lack of the rights to repair and remove it.
         IN_FORCE | FORBIDDEN | NOT_WORKING if !lacking.is_empty() => {

@@ -57,7 +57,7 @@ async fn a_missing_right_is_named_and_the_policy_is_then_written_repaired_and_re
     grant(east, &Vec::from_iter(shipped.iter().map(String::as_str))).await;
     condition(&site, "east", "PolicyInForce").await;
     let complaints = site.complaints(&hub).await;
-    assert!(!complaints.contains("Deploys without the hub"), "{complaints}");
+    assert!(!complaints.contains("Admission policy in"), "{complaints}");
 
     let specs = async || Ok(Vec::from_iter(policies(east).await?.iter().map(|it| it["spec"].clone())));
     let written = specs().await.unwrap();
@@ -144,8 +144,8 @@ async fn a_cluster_that_lacks_the_api_or_does_not_run_the_policy_says_so_and_wor
     assert!(condition(&site, "east", "NotWorking").await.contains("does not run it"));
 
     let complaints = site.complaints(&hub).await;
-    assert!(complaints.contains("Deploys without the hub in east"), "{complaints}");
-    assert!(!complaints.contains("Deploys without the hub in west"), "{complaints}");
+    assert!(complaints.contains("Admission policy in east"), "{complaints}");
+    assert!(!complaints.contains("Admission policy in west"), "{complaints}");
     for cluster in ["east", "west"] {
         assert_is_ready(&site, cluster).await;
     }

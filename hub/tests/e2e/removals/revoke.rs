@@ -51,6 +51,10 @@ async fn a_cluster_of_either_kind_is_revoked_at_once_and_never_gets_its_old_keys
     .await;
     assert!(new != leaked && site.east.private_key(&shared).await != new);
     fails_saying(site.command(&["cluster", "revoke", "north"]).await, "no cluster \"north\" is registered");
+
+    site.command(&["cluster", "token", "east"]).await.unwrap();
+    let said = site.command(&["cluster", "detach", "east"]).await.unwrap();
+    assert!(said.contains("no route was restored"), "{said}");
 }
 
 #[tokio::test]
