@@ -43,7 +43,9 @@ pub(super) struct Call {
     pub(super) problem: Option<String>,
     pub(super) version: Option<String>,
     pub(super) hub_host: Option<String>,
+    #[serde(default)]
     pub(super) lacks_geo_database: bool,
+    #[serde(default)]
     pub(super) allows_transfers: bool,
 }
 
