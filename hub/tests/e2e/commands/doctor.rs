@@ -56,7 +56,8 @@ async fn it_passes_a_sound_hub_and_names_each_thing_that_is_then_broken() {
     );
 
     hub.process().stop().await.unwrap();
-    let rules = r#"[{"op": "replace", "path": "/rules/1/verbs", "value": ["get", "list", "watch"]}]"#;
+    let rules =
+        r#"[{"op": "replace", "path": "/rules/1/verbs", "value": ["get", "list", "watch", "create"]}]"#;
     site.east
         .kubectl(&["patch", "clusterrole", &format!("{name}-workload"), "--type=json", "-p", rules], "")
         .await
