@@ -1,8 +1,7 @@
 //! Helm 3 and 4, with a chart whose upgrades change only an image tag.
 
 use anyhow::Result;
-use fleetgate_local_setup::resource::DEPLOYMENTS;
-use fleetgate_local_setup::{Replica, tools::Tool};
+use fleetgate_local_setup::{Replica, resource::DEPLOYMENTS, tools::Tool};
 use serde_json::{Value, json};
 
 use crate::{checkout::Checkout, fixture::*, page, shop};

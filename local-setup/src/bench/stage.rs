@@ -24,8 +24,7 @@ use crate::{
     Cluster, Fleet, NameServer, Replica,
     background::{self, Task},
     cluster::Objects,
-    net::addresses_in,
-    net::{fresh_address, port},
+    net::{addresses_in, fresh_address, port},
     process::isolated,
     resource::{self, ENDPOINT_SLICES, INGRESSES, Resource, SECRETS, SERVICES, WORKLOAD_CLUSTERS},
     run, wait,
@@ -154,25 +153,7 @@ impl Stage {
 
     /// Queries DNS every `pause` until the host has exactly these addresses.
     pub(super) async fn resolves(&self, host: &str, addresses: &[IpAddr], pause: Duration) -> Result<()> {
-        let (wanted, started): (BTreeSet<IpAddr>, _) = (addresses.iter().copied().collect(), Instant::now());
-        loop {
-            let answer = self.answer(host).await;
-            if answer.as_ref().is_ok_and(|answer| *answer == wanted) {
-                return Ok(());
-            }
-            let log = || self.hub.process().log_tail();
-            ensure!(started.elapsed() < PATIENCE, "{host} is {answer:?}, not {wanted:?}:\n{}", log());
-            // Tokio's timers fire up to a millisecond late, which is too much for a short pause.
-            if pause <= Duration::from_millis(1) {
-                tokio::task::block_in_place(|| std::thread::sleep(pause));
-            } else {
-                sleep(pause).await;
-            }
-        }
-    }
-
-    async fn answer(&self, host: &str) -> Result<BTreeSet<IpAddr>> {
-        Ok(addresses_in(&self.hub.dns().udp(host, RecordType::A).await?))
+        resolves_at(&self.hub, host, addresses.iter().copied().collect(), pause, PATIENCE).await
     }
 
     /// How many writes to fleetgate's kinds, Secrets and Events were attempted so far. It comes from the API
@@ -205,7 +186,7 @@ impl Stage {
 
     /// Restarts the hub and waits until it leads. Returns the seconds from its start until `host` resolved as before.
     pub(super) async fn restart(&self, host: &str) -> Result<f64> {
-        let addresses = Vec::from_iter(self.answer(host).await?);
+        let addresses = Vec::from_iter(answer(&self.hub, host).await?);
         ensure!(!addresses.is_empty(), "{host} does not resolve");
         self.hub.process().stop().await?;
         let started = Instant::now();
@@ -293,4 +274,32 @@ pub(super) async fn timed<T>(work: impl Future<Output = Result<T>>) -> Result<f6
     let started = Instant::now();
     work.await?;
     Ok(milliseconds(started.elapsed()))
+}
+
+async fn answer(server: &Replica, host: &str) -> Result<BTreeSet<IpAddr>> {
+    Ok(addresses_in(&server.dns().udp(host, RecordType::A).await?))
+}
+
+pub(super) async fn resolves_at(
+    server: &Replica,
+    host: &str,
+    wanted: BTreeSet<IpAddr>,
+    pause: Duration,
+    patience: Duration,
+) -> Result<()> {
+    let started = Instant::now();
+    loop {
+        let answer = answer(server, host).await;
+        if answer.as_ref().is_ok_and(|answer| *answer == wanted) {
+            return Ok(());
+        }
+        let log = || server.process().log_tail();
+        ensure!(started.elapsed() < patience, "{host} is {answer:?}, not {wanted:?}:\n{}", log());
+        // Tokio's timers fire up to a millisecond late, which is too much for a short pause.
+        if pause <= Duration::from_millis(1) {
+            tokio::task::block_in_place(|| std::thread::sleep(pause));
+        } else {
+            sleep(pause).await;
+        }
+    }
 }

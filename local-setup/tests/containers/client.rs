@@ -11,8 +11,7 @@ use anyhow::{Context, Result, ensure};
 use axum::Router;
 use fleetgate_local_setup::{
     kind::NAMESPACE,
-    net::addresses_in,
-    net::{Dns, https},
+    net::{Dns, addresses_in, https},
     resource::{INGRESSES, managed_host},
 };
 use futures::try_join;

@@ -2,9 +2,9 @@
 //! with those of `cluster add`, and `edge` runs an agent.
 
 use anyhow::{Context, Result, ensure};
-use fleetgate_local_setup::resource::DEPLOYMENTS;
 use fleetgate_local_setup::{
     kind::{NAMESPACE, source},
+    resource::DEPLOYMENTS,
     tools::Tool,
 };
 use futures::try_join;

@@ -1,7 +1,10 @@
 //! When cert-manager's ingress-shim issues for every `tls` entry of an Ingress that has hosts.
 
 use super::Ingress;
-use crate::route_kind::RouteKind;
+use crate::{
+    route_kind::{RouteKind, cel::has_annotation},
+    webhook::cel_annotation,
+};
 
 /// These switch it on whatever their value.
 const ISSUERS: [&str; 2] = ["cert-manager.io/issuer", "cert-manager.io/cluster-issuer"];
@@ -17,7 +20,6 @@ pub(super) fn trigger(ingress: &Ingress) -> Option<&'static str> {
 
 /// The same test in CEL.
 pub(super) fn is_on(object: &str) -> String {
-    let value = |key| format!("{object}.metadata.?annotations[?'{key}']");
-    let issuers = ISSUERS.map(|key| format!("{}.hasValue()", value(key))).join(" || ");
-    format!("({issuers} || {}.orValue('') in {TRUE:?})", value(TLS_ACME))
+    let issuers = ISSUERS.map(|key| has_annotation(object, key)).join(" || ");
+    format!("({issuers} || {} in {TRUE:?})", cel_annotation(object, TLS_ACME))
 }

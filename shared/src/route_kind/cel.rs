@@ -34,8 +34,8 @@ pub(crate) fn list_as_managed(host: &str) -> String {
     )
 }
 
-pub(crate) fn has_annotation(key: &str) -> String {
-    format!("{NEW}.metadata.?annotations[?'{key}'].hasValue()")
+pub(crate) fn has_annotation(object: &str, key: &str) -> String {
+    format!("{object}.metadata.?annotations[?'{key}'].hasValue()")
 }
 
 pub(crate) fn typed(object: &str, key: &str) -> String {

@@ -130,10 +130,16 @@ fn an_answer_that_is_the_same_for_all_does_not_look_at_the_client() {
 }
 
 #[test]
-fn a_candidate_keeps_its_clients_when_stored() {
+fn a_candidate_that_was_stored_without_clients_still_opens() {
     let plan = plan_of(&mut World::owned_by("shop"), &[("a", "127.0.0.1", near("countries", &["DE"]))]);
     let candidate = plan.candidates.unwrap().clusters.get("a").unwrap().clone();
-    assert_eq!(serde_json::from_value::<Candidate>(json!(candidate)).unwrap(), candidate);
+    let mut stored = json!(candidate);
+    assert_eq!(serde_json::from_value::<Candidate>(stored.clone()).unwrap(), candidate);
+    stored.as_object_mut().unwrap().remove("clients").unwrap();
+    assert_eq!(
+        serde_json::from_value::<Candidate>(stored).unwrap(),
+        Candidate { clients: None, ..candidate }
+    );
 }
 
 #[test]

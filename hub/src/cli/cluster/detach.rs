@@ -27,6 +27,9 @@ use crate::{
     store::profile::Profile,
 };
 
+const RESTORED: &str = "Its routes are as their users wrote them.";
+const UNTOUCHED: &str = "It was a duplicate or had never connected, so no route was restored.";
+
 #[derive(Args)]
 pub(crate) struct Detach {
     /// The name of a WorkloadCluster.
@@ -49,7 +52,7 @@ impl Detach {
             Ok(hub_cluster) => Hub::find(hub_cluster).await,
             Err(error) => Err(anyhow::anyhow!("{error:#}")),
         };
-        let (instance, mut outcome) = (&location.instance, "Its routes are as their users wrote them.");
+        let (instance, mut outcome) = (&location.instance, RESTORED);
         match (found, admin) {
             (Ok(Some(hub)), admin) => {
                 hub.ensure_in_charge().await?;
@@ -57,12 +60,7 @@ impl Detach {
                     (None, Some(secret), _) => self.retire(&hub, admin.as_ref(), Some(&secret)).await?,
                     (None, None, Some(admin)) => self.without_hub(&admin.client, instance).await?,
                     (None, None, None) => drop(hub.cluster(&self.name).await?),
-                    (Some(cluster), ..) => {
-                        self.with_hub(&hub, &cluster, admin.as_ref()).await?;
-                        if cluster.uid_of_cluster().is_none() {
-                            outcome = "It was a duplicate or had never connected, so no route was restored.";
-                        }
-                    }
+                    (Some(cluster), ..) => outcome = self.with_hub(&hub, &cluster, admin.as_ref()).await?,
                 }
                 hub.forget_spec(&self.name).await?;
             }
@@ -109,13 +107,13 @@ impl Detach {
     }
 
     /// Takes the cluster out of DNS and waits for the TTL before cleaning up, so that no client reaches an Ingress that
-    /// has lost its host.
+    /// has lost its host. Returns what has become of the routes.
     async fn with_hub(
         &self,
         hub: &Hub,
         cluster: &WorkloadCluster,
         admin: Option<&Workload>,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<&'static str> {
         let (name, instance) = (&self.name, &*hub.hub_cluster.instance);
         let (profile, leader) = tokio::try_join!(hub.profile(), hub.leader())?;
         let is_other = |admin: &Workload| cluster.uid_of_cluster().is_some_and(|uid| uid != admin.uid);
@@ -178,7 +176,7 @@ impl Detach {
                 "the webhook configurations named {instance} were applied by the cluster's team; remove them there"
             ));
         }
-        Ok(())
+        Ok(if is_untouched { UNTOUCHED } else { RESTORED })
     }
 
     /// Removes the account and the registration Secret. A Secret of Argo CD or Cluster API is kept, since they still

@@ -14,8 +14,7 @@ use anyhow::{Result, ensure};
 use fleetgate_local_setup::{
     Agent, Cluster, NameServer, Replica,
     gateway_api::PlayedController,
-    net::addresses_in,
-    net::{Balancer, Dns, Relay},
+    net::{Balancer, Dns, Relay, addresses_in},
     resource::{SECRETS, secret_text},
     services::Bind,
 };

@@ -1,12 +1,12 @@
 //! One certificate for all hosts of a zone.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Context, ensure};
 use fleetgate_local_setup::{
     Echo, Replica, Traefik,
     net::https,
-    resource::{CERTIFICATES, DNS_RECORDS, MANAGED_ZONES, SECRETS, secret_text},
+    resource::{CERTIFICATES, DNS_RECORDS, MANAGED_ZONES, SECRETS},
     wait,
 };
 use http::StatusCode;
@@ -22,19 +22,6 @@ const DOMAIN: &str = "preview.test";
 
 fn preview(name: &str) -> Value {
     annotated(name, "fleetgate.dev/zone", DOMAIN)
-}
-
-async fn private_key(cluster: &Workload, host: &str) -> String {
-    secret_text(&cluster.key(host).await, "tls.key").unwrap()
-}
-
-async fn gets_another_key(cluster: &Workload, host: &str, old: &str) -> String {
-    eventually(&format!("{host} has a new key in {}", cluster.name()), async || {
-        let key = secret_text(&cluster.secrets().get(host).await?, "tls.key")?;
-        ensure!(key != old, "it has the old one");
-        Ok(key)
-    })
-    .await
 }
 
 async fn zone_says(site: &Site, reason: &str, words: &str) {
@@ -80,8 +67,9 @@ async fn two_hundred_preview_hosts_cost_one_order_and_the_apex_one_more() {
         Ok(secrets)
     });
     let copied = copied.await.unwrap();
-    let keys: BTreeSet<String> = copied.iter().map(|it| secret_text(it, "tls.key").unwrap()).collect();
-    assert!(keys.len() == 1 && !keys.contains(&private_key(&site.east, DOMAIN).await));
+    let keys: HashSet<&Value> = copied.iter().map(|it| &it["data"]["tls.key"]).collect();
+    assert!(keys.iter().all(|key| key.is_string()));
+    assert!(keys.len() == 1 && !keys.contains(&site.east.private_key(DOMAIN).await));
     let root = server.pebble.root().await.unwrap();
     for host in [hosts[0].as_str(), hosts[199].as_str(), DOMAIN] {
         let fetch = async || https::fetch(host, "/", site.east.address(), &root).await;
@@ -99,8 +87,8 @@ async fn a_denial_replaces_the_key_of_a_released_host_and_the_denied_cluster_nev
     let (site, _hub, server) = stage().await;
     let staying = host_of(&site.east.create(&preview("staying")).await);
     let gone = host_of(&site.west.create(&preview("gone")).await);
-    let first = private_key(&site.east, &staying).await;
-    assert!(private_key(&site.west, &gone).await == first);
+    let first = site.east.private_key(&staying).await;
+    assert!(site.west.private_key(&gone).await == first);
     site.west.ingresses().delete("gone").await.unwrap();
     site.west.loses_key(&gone).await;
     site.eventually_holds(DNS_RECORDS, &[&staying]).await;
@@ -110,14 +98,16 @@ async fn a_denial_replaces_the_key_of_a_released_host_and_the_denied_cluster_nev
     let spec = json!({"namespaces": ["bank"], "clusterSelector": {"matchLabels": {"team": "bank"}}, "outside": "Deny"});
     site.objects(POLICIES).apply(&json!({"metadata": {"name": "bank"}, "spec": spec})).await.unwrap();
 
-    let second = gets_another_key(&site.east, &staying, &first).await;
+    site.east.gets_a_new_key(&staying, &first).await;
+    let second = site.east.private_key(&staying).await;
     let revoked = async || Ok(server.calls(AcmeServer::REVOKE, StatusCode::OK).len());
     eventually_equals("the revocations", 1, revoked).await;
     zone_says(&site, "InUse", "west (the SamenessPolicy bank)").await;
     site.west.create(&preview("staying")).await;
-    let own = private_key(&site.west, &staying).await;
+    let own = site.west.private_key(&staying).await;
     assert!(own != first && own != second, "west has a wildcard key");
-    assert!(gets_another_key(&site.east, &staying, &second).await == own);
+    site.east.gets_a_new_key(&staying, &second).await;
+    assert!(site.east.private_key(&staying).await == own);
     assert_eq!(server.orders(), 3);
 }
 
@@ -125,20 +115,20 @@ async fn a_denial_replaces_the_key_of_a_released_host_and_the_denied_cluster_nev
 async fn hosts_keep_their_keys_when_it_is_turned_on_or_off_and_nothing_outlives_the_zone() {
     let (site, hub) = Site::running_with(&["--manage=*", "--retention=1s"]).await;
     let turn = async |on: bool| add_zone(&site, "preview", json!({"domain": DOMAIN, "wildcard": on})).await;
-    let mut held: Vec<(String, String)> = Vec::new();
+    let mut held: Vec<(String, Value)> = Vec::new();
     for (route, on) in [("before", false), ("during", true), ("after", false)] {
         turn(on).await;
         let host = host_of(&site.east.create(&preview(route)).await);
         site.east.set_addresses(route, &[site.east.address()]).await;
         eventually_answers(&hub, &host, &[site.east.address()]).await;
-        let key = private_key(&site.east, &host).await;
+        let key = site.east.private_key(&host).await;
         assert!(held.iter().all(|(_, other)| *other != key), "{host} shares a key");
         held.push((host, key));
     }
 
     zone_says(&site, "TurnedOff", "until it is due").await;
     for (host, key) in &held {
-        assert!(private_key(&site.east, host).await == *key, "{host} has another key");
+        assert!(site.east.private_key(host).await == *key, "{host} has another key");
         eventually_answers(&hub, host, &[site.east.address()]).await;
     }
 

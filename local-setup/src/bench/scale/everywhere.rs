@@ -11,10 +11,10 @@ use super::{
     layout::EVERYWHERE,
     population::{PAUSE, Population},
 };
-use crate::net::addresses_in;
 use crate::{
     Replica,
     bench::stage::derived_host,
+    net::addresses_in,
     resource::{CERTIFICATES, DNS_RECORDS, SECRETS, items},
     wait::DEADLINE,
 };

@@ -9,7 +9,6 @@ use std::{
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
-use hickory_proto::rr::RecordType;
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -22,10 +21,9 @@ use crate::{
     Cluster, Replica,
     bench::{
         simulated::SimulatedAgent,
-        stage::{Controller, PATIENCE, Stage, UNAUDITED, derived_host, name},
+        stage::{Controller, PATIENCE, Stage, UNAUDITED, derived_host, name, resolves_at},
     },
     net::Relay,
-    net::addresses_in,
     resource::{SECRETS, WORKLOAD_CLUSTERS, expect_condition, secret_text},
     wait,
 };
@@ -137,17 +135,9 @@ impl Population {
     /// Waits until `server` has answered each host of three clusters with exactly its addresses.
     pub(super) async fn all_resolve(&self, server: &Replica) -> Result<()> {
         let resolves = async |number: usize| {
-            let (host, since) = (derived_host(&name(number)), Instant::now());
-            let wanted = BTreeSet::from_iter(self.addresses_of(number));
-            loop {
-                let answer = server.dns().udp(&host, RecordType::A).await.map(|it| addresses_in(&it));
-                if answer.as_ref().is_ok_and(|answer| *answer == wanted) {
-                    return Ok(());
-                }
-                let log = || server.process().log_tail();
-                ensure!(since.elapsed() < LONGEST_WAIT, "{host} is {answer:?}, not {wanted:?}:\n{}", log());
-                sleep(Duration::from_millis(500)).await;
-            }
+            let (host, wanted) =
+                (derived_host(&name(number)), BTreeSet::from_iter(self.addresses_of(number)));
+            resolves_at(server, &host, wanted, Duration::from_millis(500), LONGEST_WAIT).await
         };
         let checks = stream::iter(self.layout.hosts()).map(resolves).buffered(ASKED_AT_ONCE);
         tokio::select! {

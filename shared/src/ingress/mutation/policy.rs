@@ -69,7 +69,7 @@ pub(crate) fn spec(assignment: &Assignment) -> Value {
 fn variables(scope: &Scope, marker: &str) -> [(&'static str, String); 9] {
     let source_host = format!(
         "{} ? {} : variables.routed[0].?host.orValue('')",
-        has_annotation(SOURCE_HOST),
+        has_annotation(NEW, SOURCE_HOST),
         typed(NEW, SOURCE_HOST)
     );
     let sources =
@@ -104,7 +104,7 @@ fn carries() -> String {
         keeps_its_host(),
         format!(
             "(size(variables.sources) > 0 || (has({NEW}.spec.defaultBackend) && !{}))",
-            has_annotation(SOURCE_HOST)
+            has_annotation(NEW, SOURCE_HOST)
         ),
         // The hub refuses such an update.
         format!("({} || !{})", shim_conflict(OLD), shim_conflict(NEW)),
@@ -113,7 +113,7 @@ fn carries() -> String {
             "!(variables.lacksTls && {} && !{} && !{})",
             lists_host(OLD),
             uses_key(OLD),
-            has_annotation(TLS)
+            has_annotation(NEW, TLS)
         ),
     ]
     .join(" && ")

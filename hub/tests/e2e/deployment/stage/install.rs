@@ -4,13 +4,12 @@ use anyhow::{Context, Result};
 use fleetgate_local_setup::{
     Cluster, Replica,
     kind::source,
-    resource::{Resource, items},
+    resource::{DEPLOYMENTS, Resource, items},
 };
 use serde_json::{Value, json};
 
 use super::helm;
 use crate::fixture::{Site, eventually};
-use fleetgate_local_setup::resource::DEPLOYMENTS;
 
 /// Installs or upgrades, and shows that the pods would be admitted.
 pub(crate) async fn release(site: &Site, name: &str, more: &[&str]) -> String {
