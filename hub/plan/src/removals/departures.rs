@@ -141,13 +141,14 @@ impl<'a> Review<'a> {
     }
 
     /// Whether more than one, and more than a fifth, of the clusters in the answers are leaving or have just left.
+    /// A withdrawn one counts while it is leaving, or a moment's outage of one cluster would let a prune through.
     fn are_too_many(&self, shares: &BTreeMap<&String, Share<'_>>) -> bool {
         let mut leaving: BTreeSet<String> = self.next.departed.keys().cloned().collect();
         let mut all = leaving.clone();
-        for (name, _) in shares.iter().filter(|(_, share)| share.is_in_answer()) {
-            all.insert(self.uid(name));
-            leaving
-                .extend((self.next.is_departing(name) && !self.next.lets_go(name)).then(|| self.uid(name)));
+        for (name, share) in shares {
+            let is_leaving = self.next.is_departing(name) && !self.next.lets_go(name);
+            leaving.extend(is_leaving.then(|| self.uid(name)));
+            all.extend((is_leaving || share.is_in_answer()).then(|| self.uid(name)));
         }
         leaving.len() > 1 && 5 * leaving.len() > all.len()
     }

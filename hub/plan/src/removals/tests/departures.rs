@@ -54,6 +54,34 @@ fn a_cluster_without_endpoints_waits_with_the_one_that_serves_for_as_long_as_its
 }
 
 #[test]
+fn a_cluster_that_is_withdrawn_at_that_moment_counts_beside_one_that_serves() {
+    let withdrawals: [fn(&mut World); 2] =
+        [|world| world.dead = [address("b")].into(), |world| world.without_endpoints = Some("b")];
+    for withdraw in withdrawals {
+        let mut world = World::of(3);
+        let own = world.expose(1, "shop", &["a"]);
+        let shared = world.expose(1, "shop", &["a", "b", "c"]);
+        withdraw(&mut world);
+        assert_eq!(world.answer(&shared[0]), "ac");
+        world.prune(&["a", "b"]);
+        assert_eq!(world.waiting(), ["secret a", "secret b"]);
+        assert_eq!(world.answer(&own[0]), "a");
+    }
+}
+
+#[test]
+fn dead_clusters_go_at_once_and_do_not_count_against_a_later_removal() {
+    let mut world = World::of(4);
+    world.expose(1, "shop", &NAMES[..4]);
+    world.dead = [address("a"), address("b")].into();
+    for clusters in [&["a", "b"][..], &["c"]] {
+        world.prune(clusters);
+        world.assert_nothing_waits();
+    }
+    assert_eq!(Vec::from_iter(world.clusters.keys()), ["d"]);
+}
+
+#[test]
 fn a_standby_by_annotation_keeps_its_hosts_alive_and_waits_with_its_primary() {
     for steering in [json!({"standby": true}), json!({"weight": 0})] {
         let with_a_standby = || {
