@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fleetgate_shared::{
-    api::{Finding, WorkloadCluster},
+    api::{Finding, SamenessPolicy, WorkloadCluster},
     scheduling::{Backoff, Debouncer},
 };
 use jiff::Timestamp;
@@ -112,12 +112,15 @@ impl Removals {
         let hosts =
             || self.index.owned_plans().iter().filter_map(|(host, plan)| HostUse::of(host, plan)).collect();
         let zones = self.zones.borrow().clone();
+        // Read before the policies, since a new list may arrive in between.
+        let policies_may_lag = self.index.may_lag::<SamenessPolicy>();
         let seen = Situation {
             flags: &self.flags,
             limit: self.limit,
             clusters: &clusters,
             deleted_clusters: &deleted_clusters,
             policies: &self.index.policies(),
+            policies_may_lag,
             zones: zones.as_deref(),
             zone_use: &*self.index,
             slices: &self.index.slice_names(),

@@ -13,6 +13,7 @@ use fleetgate_shared::{
 };
 use futures::{
     Stream, StreamExt,
+    future::ready,
     stream::{self, BoxStream},
 };
 use k8s_openapi::{NamespaceResourceScope, api::core::v1::Secret};
@@ -67,37 +68,37 @@ pub(crate) fn follow<K: Watched, V: Send + 'static>(
     config: watcher::Config,
     project: impl Fn(K) -> Option<V> + Clone + Send + 'static,
 ) -> BoxStream<'static, Change<V>> {
-    follow_noting(api, config, project, || {})
+    follow_with_gaps(api, config, project).filter_map(ready).boxed()
 }
 
-/// [`follow`], with a call of `failed` at each failure.
-pub(super) fn follow_noting<K: Watched, V: Send + 'static>(
+/// [`follow`], with a `None` at each failure. Changes are missed from then until the next list.
+pub(crate) fn follow_with_gaps<K: Watched, V: Send + 'static>(
     api: Api<K>,
     config: watcher::Config,
     project: impl Fn(K) -> Option<V> + Clone + Send + 'static,
-    failed: impl Fn() + Send + 'static,
-) -> BoxStream<'static, Change<V>> {
+) -> BoxStream<'static, Option<Change<V>>> {
     let start = move || changes(api.clone(), config.clone(), project.clone()).boxed();
-    let state = (start(), start, failed, Backoff::default());
-    stream::unfold(state, |(mut current, start, failed, mut backoff)| async move {
-        loop {
-            match current.next().await? {
-                Ok(change) => {
-                    // Reset the backoff only on a watch event, because the list can succeed while the watch keeps
-                    // failing.
-                    if matches!(change, Change::Watched(_)) {
-                        backoff.reset();
-                    }
-                    return Some((change, (current, start, failed, backoff)));
-                }
-                Err(error) => {
-                    tracing::warn!(kind = %K::kind(&()), cause = advise(&error), "cannot watch the hub's cluster");
-                    failed();
-                    backoff.wait().await;
-                    current = start();
-                }
+    stream::unfold((Some(start()), start, Backoff::default()), |(running, start, mut backoff)| async move {
+        let mut running = match running {
+            Some(running) => running,
+            None => {
+                backoff.wait().await;
+                start()
             }
-        }
+        };
+        Some(match running.next().await? {
+            Ok(change) => {
+                // Reset the backoff only on a watch event, because the list can succeed while the watch keeps failing.
+                if matches!(change, Change::Watched(_)) {
+                    backoff.reset();
+                }
+                (Some(change), (Some(running), start, backoff))
+            }
+            Err(error) => {
+                tracing::warn!(kind = %K::kind(&()), cause = advise(&error), "cannot watch the hub's cluster");
+                (None, (None, start, backoff))
+            }
+        })
     })
     .boxed()
 }

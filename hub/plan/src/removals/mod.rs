@@ -53,6 +53,8 @@ pub struct Situation<'a> {
     /// The WorkloadClusters that someone else has deleted, as they were.
     pub deleted_clusters: &'a BTreeMap<String, Arc<WorkloadCluster>>,
     pub policies: &'a [Arc<SamenessPolicy>],
+    /// Their watch has failed, so a policy that seems deleted may be back.
+    pub policies_may_lag: bool,
     /// `None` while they cannot be listed, which removes none.
     pub zones: Option<&'a [Arc<ManagedZone>]>,
     /// The zones in force now, and what is left of each.
@@ -71,7 +73,8 @@ pub struct Situation<'a> {
 /// What the watches of the registration Secrets show.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Secrets {
-    /// The flags under which every watch has listed. Until then, no Secret counts as absent.
+    /// The flags under which every watch has listed. `None` before that and while one fails, when a Secret that seems
+    /// absent may be there.
     pub listed_under: Option<Flags>,
     /// The clusters that have a Secret.
     pub present: BTreeSet<String>,

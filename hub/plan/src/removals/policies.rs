@@ -134,7 +134,9 @@ impl<'a> Review<'a> {
                 continue;
             }
             if clusters.is_empty() {
-                self.next.policies.remove(name);
+                if !self.seen.policies_may_lag {
+                    self.next.policies.remove(name);
+                }
                 continue;
             }
             if let Some(kept) = self.next.policies.get_mut(name).filter(|kept| kept.guarded.is_empty()) {

@@ -242,6 +242,10 @@ impl Review<'_> {
             return false;
         }
         if !waits {
+            // The ManagedZone may be back.
+            if self.seen.zones.is_none() {
+                return false;
+            }
             self.next.darkened.extend(hosts.iter().map(|host| (host.mark.clone(), self.seen.now)));
         }
         true

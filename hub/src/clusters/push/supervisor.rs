@@ -7,11 +7,7 @@ use std::{
 };
 
 use fleetgate_shared::{
-    kubernetes::{
-        event,
-        table::{Change, Table},
-        watch::publish,
-    },
+    kubernetes::{event, table::Table, watch::publish},
     scheduling::{Backoff, Debouncer},
 };
 use futures::{StreamExt, stream::BoxStream};
@@ -31,7 +27,7 @@ use tracing::Instrument;
 use super::{Pusher, connection::PushedCluster};
 use crate::{
     clusters::{
-        registration::{self, Registration, Servers},
+        registration::{self, Registration, Servers, WatchEvent},
         status::{PROJECT_NOT_LISTED, restriction},
     },
     store::hub_cluster::advise,
@@ -48,8 +44,10 @@ type Registered = Option<Arc<Registration>>;
 /// The watches of the registration Secrets under one set of flags.
 struct Watches {
     flags: Flags,
-    changes: BoxStream<'static, Vec<(usize, Change<Arc<Registration>>)>>,
+    changes: BoxStream<'static, Vec<WatchEvent>>,
     tables: Vec<Table<Arc<Registration>>>,
+    /// The watches that have failed, and have not listed again.
+    broken: BTreeSet<usize>,
 }
 
 impl Watches {
@@ -60,7 +58,16 @@ impl Watches {
             &flags.cluster_selector,
         );
         let tables = std::iter::repeat_with(Table::default).take(count).collect();
-        Self { flags, changes: changes.ready_chunks(256).boxed(), tables }
+        Self { flags, changes: changes.ready_chunks(256).boxed(), tables, broken: BTreeSet::new() }
+    }
+
+    fn apply(&mut self, (number, change): WatchEvent) {
+        if let Some(change) = change {
+            self.broken.remove(&number);
+            self.tables[number].apply(change);
+        } else {
+            self.broken.insert(number);
+        }
     }
 }
 
@@ -79,11 +86,7 @@ pub(crate) async fn supervise(pusher: Arc<Pusher>) {
                 debouncer.wait().await;
                 let _ = timeout(REVIEW_EVERY, fleet_changed.changed()).await;
             } => {}
-            Some(batch) = watches.changes.next() => {
-                for (number, change) in batch {
-                    watches.tables[number].apply(change);
-                }
-            }
+            Some(batch) = watches.changes.next() => batch.into_iter().for_each(|event| watches.apply(event)),
             Some(ended) = supervisor.tasks.join_next() => {
                 // If a cluster's task panics, returning ends the leader's term and the process.
                 let Ok(name) = ended else { return };
@@ -109,7 +112,7 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    fn assign(&mut self, Watches { flags, tables, .. }: &Watches) {
+    fn assign(&mut self, Watches { flags, tables, broken, .. }: &Watches) {
         let complete = tables.iter().all(Table::is_listed);
         let clusters = self.pusher.index.clusters();
         let agents = clusters.iter().filter(|cluster| cluster.spec.agent.is_some());
@@ -131,7 +134,7 @@ impl Supervisor {
             absent.retain(|name| name != HUB && !winners.contains_key(name) && !agents.contains_key(name));
         }
         let mut secrets = Secrets {
-            listed_under: complete.then(|| flags.clone()),
+            listed_under: (complete && broken.is_empty()).then(|| flags.clone()),
             present: winners.keys().cloned().collect(),
             absent: BTreeMap::new(),
         };

@@ -22,7 +22,7 @@ use kube::{Api, Config, ResourceExt, api::ObjectMeta};
 
 pub(crate) use self::replacement::Servers;
 use self::{access::entry, replacement::Replacement};
-use crate::store::hub_cluster::{HubCluster, follow};
+use crate::store::hub_cluster::{HubCluster, follow_with_gaps};
 
 pub(crate) const OWN_LABEL: &str = "fleetgate.dev/cluster";
 /// An annotation on the Secret and the account that `fleetgate cluster add` creates.
@@ -144,13 +144,16 @@ pub(crate) fn is_borrowed(secret: &Secret) -> bool {
     [ARGO_LABEL, CLUSTER_API_LABEL].iter().any(|label| secret.labels().contains_key(*label))
 }
 
+/// A watch's index, and its change or `None` for a failure.
+pub(crate) type WatchEvent = (usize, Option<Change<Arc<Registration>>>);
+
 /// Starts one watch for each namespace and label, because a selector has no "or" and the hub must not receive unrelated
-/// Secrets. Returns the number of watches, and their events, each with its watch's index.
+/// Secrets. Returns the number of watches, and their events.
 pub(crate) fn watch(
     hub_cluster: &HubCluster,
     namespaces: &[String],
     selector: &str,
-) -> (usize, impl Stream<Item = (usize, Change<Arc<Registration>>)> + Unpin + use<>) {
+) -> (usize, impl Stream<Item = WatchEvent> + Unpin + use<>) {
     let labels = [
         format!("{OWN_LABEL} in (true,True,TRUE)"),
         format!("{ARGO_LABEL}=cluster"),
@@ -164,7 +167,7 @@ pub(crate) fn watch(
                 narrowing.map_or_else(|| label.clone(), |narrowing| format!("{label},{narrowing}"));
             let (number, own_cluster) = (watches.len(), Arc::clone(&hub_cluster.config));
             let read = move |secret: Secret| Registration::read(&secret, &own_cluster).map(Arc::new);
-            let changes = follow(
+            let changes = follow_with_gaps(
                 Api::namespaced(hub_cluster.client.clone(), namespace),
                 everything().labels(&selector),
                 read,

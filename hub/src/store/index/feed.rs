@@ -20,7 +20,7 @@ use kube::{Resource, api::ObjectMeta, runtime::watcher};
 
 use super::{Index, kinds::Touched, state::State};
 use crate::store::{
-    hub_cluster::{HubCluster, follow_noting},
+    hub_cluster::{HubCluster, follow_with_gaps},
     identity::Identity,
     ledger::{self, LedgerMap},
     webhook_config,
@@ -98,15 +98,19 @@ impl Index {
     }
 
     async fn watch<K: Indexed>(&self, hub_cluster: &HubCluster, config: watcher::Config) {
-        let freshness = Arc::clone(&self.freshness);
-        let failed = move || freshness.lock().watch_failed::<K>();
         let mut changes =
-            follow_noting(hub_cluster.api::<K>(), config, |object| Some(Arc::new(object.keep())), failed);
+            follow_with_gaps(hub_cluster.api::<K>(), config, |object| Some(Arc::new(object.keep())));
         while let Some(change) = changes.next().await {
+            let Some(change) = change else {
+                self.freshness.lock().watch_failed::<K>();
+                continue;
+            };
             let is_list = matches!(change, Change::Listed(_));
             self.apply::<K>(change);
             if is_list {
                 self.freshness.lock().listed::<K>();
+                // A removal may have been left undecided for this list.
+                self.subscriptions.fleet_changed();
             }
             // A webhook-only replica serves no name server, and may not list every kind.
             if is_list && K::SHAPES_ZONE && self.state.read().delivers {

@@ -48,6 +48,11 @@ impl Index {
         self.freshness.lock().stale_for()
     }
 
+    /// Whether the kind's watch has failed, and has not listed again.
+    pub(crate) fn may_lag<K>(&self) -> bool {
+        self.freshness.lock().broken.contains_key(std::any::type_name::<K>())
+    }
+
     pub(super) async fn check_contact(&self, hub_cluster: &HubCluster) {
         // Every role may list this one, and the answer has to come from etcd.
         let one =

@@ -60,7 +60,7 @@ pub(crate) struct Index {
     replans: WorkQueue<Host>,
     synced: watch::Sender<bool>,
     recovery: watch::Sender<Recovery>,
-    freshness: Arc<Mutex<Freshness>>,
+    freshness: Mutex<Freshness>,
     pub(crate) subscriptions: Subscriptions,
 }
 
@@ -99,7 +99,7 @@ impl Index {
             replans: WorkQueue::default(),
             synced: watch::Sender::default(),
             recovery: watch::Sender::default(),
-            freshness: Arc::default(),
+            freshness: Mutex::default(),
             subscriptions: Subscriptions::default(),
         }
     }

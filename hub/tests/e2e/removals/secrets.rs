@@ -1,8 +1,8 @@
 //! Registration Secrets that are deleted or hidden.
 
 use fleetgate_local_setup::{
-    net::{fresh_address, https},
-    resource::SECRETS,
+    net::{Relay, fresh_address, https},
+    resource::{Resource, SECRETS},
 };
 use tokio::net::TcpListener;
 
@@ -124,6 +124,63 @@ async fn a_cluster_above_the_limit_waits_without_new_keys_and_comes_back_as_it_l
     site.register(&site.east).await;
     eventually_answers(&hub, &shared, &site.addresses()).await;
     assert_eq!(clusters.get("east").await.unwrap()["metadata"]["labels"]["team"], Value::Null);
+}
+
+#[tokio::test]
+async fn no_secret_counts_as_gone_while_a_watch_that_could_show_it_fails() {
+    let site = Site::new().await;
+    let elsewhere = format!("{}-clusters", site.namespace);
+    site.control.create_namespace(&elsewhere).await.unwrap();
+    let bindings = |namespace| {
+        let kind = Resource::new("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings");
+        site.control.objects(kind, namespace)
+    };
+    let binding = json!({
+        "metadata": {"name": "hub"},
+        "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": site.namespace, "name": "hub"}],
+    });
+    for namespace in [&site.namespace, &elsewhere] {
+        bindings(namespace).create(&binding).await.unwrap();
+    }
+    let cable = Relay::to(site.control.api_addr()).await.unwrap();
+    let account = site.control.service_account(&site.namespace, "hub").await.unwrap().via(&cable);
+    let namespaces = format!("--cluster-namespaces={},{elsewhere}", site.namespace);
+    let hub = site.replica(&account, &["--manage=*", &namespaces]);
+    hub.flag("webhook-url", hub.webhook_url()).start().await.unwrap();
+    site.register(&site.east).await;
+    let (host, east) = (expose(&site, &site.east, "echo").await, [site.east.address()]);
+    let key = site.east.private_key(&host).await;
+    bindings(&elsewhere).delete("hub").await.unwrap();
+    // Rights are checked only when a watch starts.
+    eventually("the hub may not watch the other namespace", async || {
+        cable.close_connections();
+        steadily_answers(Timer::Watches, &hub, &host, &east).await;
+        let is_refusal = |line: &str| line.contains("cannot watch") && line.contains(&elsewhere);
+        ensure!(hub.process().log().lines().any(is_refusal), "it has not said so");
+        Ok(())
+    })
+    .await;
+
+    let moved = site.control.objects(SECRETS, &elsewhere);
+    moved.create(&site.access(&site.east).registration("east")).await.unwrap();
+    site.objects(SECRETS).delete("east").await.unwrap();
+
+    steadily_answers(Timer::Retry, &hub, &host, &east).await;
+    steadily_answers(Timer::Departure, &hub, &host, &east).await;
+    bindings(&elsewhere).create(&binding).await.unwrap();
+    let secret = async || Ok(site.objects(WORKLOAD_CLUSTERS).get("east").await?["status"]["secret"].take());
+    answering(
+        &hub,
+        &host,
+        &east,
+        eventually_equals("the Secret", json!(format!("{elsewhere}/east")), secret),
+    )
+    .await;
+    assert!(site.east.private_key(&host).await == key);
+
+    moved.delete("east").await.unwrap();
+    site.eventually_holds(WORKLOAD_CLUSTERS, &[]).await;
 }
 
 #[tokio::test]

@@ -13,6 +13,7 @@ const DOMAIN: &str = "brand.test";
 #[derive(Default)]
 struct Hub {
     listed: BTreeMap<String, Arc<ManagedZone>>,
+    watch_fails: bool,
     ledger: Ledger,
     requests: Requests,
     /// How many hosts [`DOMAIN`] has.
@@ -88,13 +89,14 @@ impl Hub {
         self.second += seconds;
         let listed = Vec::from_iter(self.listed.values().cloned());
         let seen = Situation {
-            zones: Some(listed.as_slice()),
+            zones: (!self.watch_fails).then_some(listed.as_slice()),
             zone_use: &*self,
             flags: &self.ledger.flags,
             limit: 3,
             clusters: &BTreeMap::new(),
             deleted_clusters: &BTreeMap::new(),
             policies: &[],
+            policies_may_lag: false,
             slices: &BTreeSet::new(),
             secrets: &Secrets::default(),
             hosts: &|| (0..self.hosts).map(host).collect(),
@@ -182,6 +184,21 @@ fn a_deletion_that_would_move_one_host_to_another_zone_waits() {
     assert_eq!(nested.apply("outer", json!({"domain": DOMAIN})), None);
     nested.delete();
     assert!(nested.ledger.waiting[0].message.contains(&format!("as hosts of {DOMAIN}")));
+}
+
+#[test]
+fn a_zone_that_seems_deleted_stays_in_force_until_the_zones_can_be_listed() {
+    for is_back in [false, true] {
+        let mut hub = Hub::with(1, json!({"domain": DOMAIN}));
+        let deleted = std::mem::take(&mut hub.listed);
+        hub.pass(0);
+        hub.watch_fails = true;
+        assert!(!hub.pass(60) && !hub.entry().is_retired);
+        hub.listed.extend(deleted.into_iter().filter(|_| is_back));
+        hub.watch_fails = false;
+        hub.pass(0);
+        assert_eq!(hub.entry().is_retired, !is_back);
+    }
 }
 
 #[test]

@@ -96,6 +96,22 @@ fn policies_and_secrets_count_together_until_their_hosts_return() {
 }
 
 #[test]
+fn a_policy_that_seems_deleted_stays_in_force_until_the_policies_can_be_listed() {
+    let mut world = World::of(2);
+    world.apply("first", "shop", &["a"], json!({}));
+    world.apply("second", "shop", &["b"], json!({}));
+    let hosts = world.expose(1, "shop", &["a"]);
+    world.policies.remove("first");
+    world.pass(0);
+    world.watches_fail = true;
+    world.settle();
+    assert_eq!(world.answer(&hosts[0]), "a");
+    world.watches_fail = false;
+    world.settle();
+    assert_eq!(world.answer(&hosts[0]), "");
+}
+
+#[test]
 fn a_deleted_policy_stays_in_force_only_if_it_withheld_something() {
     let waits = |namespace: &str, selected: &[&str], more: Value| {
         let mut world = World::of(2);
