@@ -113,7 +113,7 @@ impl Removals {
             || self.index.owned_plans().iter().filter_map(|(host, plan)| HostUse::of(host, plan)).collect();
         let zones = self.zones.borrow().clone();
         // Read before the policies, since a new list may arrive in between.
-        let policies_may_lag = self.index.may_lag::<SamenessPolicy>();
+        let policies_may_lag = self.index.watched_for::<SamenessPolicy>().is_none();
         let seen = Situation {
             flags: &self.flags,
             limit: self.limit,

@@ -4,7 +4,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use fleetgate_shared::{
-    api::{Certificate, DNSRecord},
+    api::{Certificate, DNSRecord, RouteSlice},
     host_naming::{Host, Zone},
     kubernetes::client,
     ownership::Component,
@@ -32,6 +32,8 @@ use crate::{
 
 /// How often a release that waits for a cluster's routes is looked at again.
 const UNTIL_ROUTES_ARE_BACK: Duration = Duration::from_secs(2);
+/// The time that clusters get to repeat a report that could not be stored, once RouteSlices can be watched again.
+const FOR_REPORTS: Duration = Duration::from_secs(30);
 
 pub(crate) struct Hosts {
     pub(crate) writer: Writer,
@@ -104,7 +106,8 @@ impl Hosts {
         if !is_gone && due.is_none_or(|due| due > now) {
             return Ok(Outcome::requeue_at(due));
         }
-        if !is_gone && known.may_lack_routes {
+        let has_reports = self.index.watched_for::<RouteSlice>() >= Some(self.retention.min(FOR_REPORTS));
+        if !is_gone && (known.may_lack_routes || !has_reports) {
             return Ok(Outcome::RequeueAt(after(now, UNTIL_ROUTES_ARE_BACK)));
         }
         // Nothing else deletes the issuer's objects, so they go even if someone has deleted the DNSRecord.

@@ -19,21 +19,25 @@ pub(super) struct Freshness {
     has_failed: bool,
     /// Since when each failing watch may have missed changes, by its type.
     broken: HashMap<&'static str, Instant>,
+    /// When each of the other watches last listed.
+    running: HashMap<&'static str, Instant>,
 }
 
 impl Default for Freshness {
     fn default() -> Self {
-        Self { answered: Instant::now(), has_failed: false, broken: HashMap::new() }
+        Self { answered: Instant::now(), has_failed: false, broken: HashMap::new(), running: HashMap::new() }
     }
 }
 
 impl Freshness {
     pub(super) fn watch_failed<K>(&mut self) {
         self.broken.entry(std::any::type_name::<K>()).or_insert(self.answered);
+        self.running.remove(std::any::type_name::<K>());
     }
 
     pub(super) fn listed<K>(&mut self) {
         self.broken.remove(std::any::type_name::<K>());
+        self.running.insert(std::any::type_name::<K>(), Instant::now());
     }
 
     fn stale_for(&self) -> Option<Duration> {
@@ -48,9 +52,9 @@ impl Index {
         self.freshness.lock().stale_for()
     }
 
-    /// Whether the kind's watch has failed, and has not listed again.
-    pub(crate) fn may_lag<K>(&self) -> bool {
-        self.freshness.lock().broken.contains_key(std::any::type_name::<K>())
+    /// For how long the kind's watch has run without a gap. `None` while it fails.
+    pub(crate) fn watched_for<K>(&self) -> Option<Duration> {
+        self.freshness.lock().running.get(std::any::type_name::<K>()).map(Instant::elapsed)
     }
 
     pub(super) async fn check_contact(&self, hub_cluster: &HubCluster) {

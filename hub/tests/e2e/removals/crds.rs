@@ -124,3 +124,24 @@ async fn hosts_outlast_the_loss_of_both_the_route_slices_and_the_workload_cluste
     site.command(&["cluster", "detach", "east"]).await.unwrap();
     eventually_answers(&hub, &host, &[]).await;
 }
+
+#[tokio::test]
+async fn a_host_that_is_first_used_while_routes_cannot_be_stored_is_not_released() {
+    let (mut site, control) = tokio::join!(Site::new(), OwnControl::start("home"));
+    site.move_to(&control).await;
+    let hub = site.start_hub(&["--manage=*", "--retention=2s"]).await;
+    site.register(&site.east).await;
+    expose(&site, &site.east, "echo").await;
+    let (crds, crd) = (site.control.objects(CRDS, ""), "routeslices.fleetgate.dev");
+    crds.delete(crd).await.unwrap();
+    eventually_equals(crd, None, async || crds.find(crd).await).await;
+
+    let host = host_of(&site.east.create(&annotated("new", "fleetgate.dev/host", "chosen")).await);
+
+    let record = async || site.objects(DNS_RECORDS).get(&host).await;
+    eventually("the host is reserved", record).await;
+    steadily(Timer::Retention, "the host keeps its owner", async || record().await.map(drop)).await;
+    site.control.install_crds(binary()).await.unwrap();
+    site.east.set_addresses("new", &[site.east.address()]).await;
+    eventually_answers(&hub, &host, &[site.east.address()]).await;
+}
