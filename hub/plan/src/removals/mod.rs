@@ -73,9 +73,10 @@ pub struct Situation<'a> {
 /// What the watches of the registration Secrets show.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Secrets {
-    /// The flags under which every watch has listed. `None` before that and while one fails, when a Secret that seems
-    /// absent may be there.
+    /// The flags under which every watch has listed. Until then, no Secret counts as absent.
     pub listed_under: Option<Flags>,
+    /// One of them has failed since, so a Secret that seems absent may be back.
+    pub may_lag: bool,
     /// The clusters that have a Secret.
     pub present: BTreeSet<String>,
     /// The clusters that had one.
@@ -164,6 +165,11 @@ impl<'a> Review<'a> {
 
 fn id(cause: Cause, subject: &str, terms: &str) -> String {
     digest::of(&[cause.name().as_bytes(), subject.as_bytes(), terms.as_bytes()])
+}
+
+/// The end of the message of a removal that waits only because it cannot be checked.
+fn unwatched(kinds: &str) -> String {
+    format!("It may be back: the hub cannot watch {kinds}, and its log says why.")
 }
 
 /// Such as "a, b, c and 7 more".

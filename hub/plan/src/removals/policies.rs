@@ -9,7 +9,7 @@ use super::{
     Cause, GRACE, HostUse, Ledger, Review, Secrets, Situation,
     hosts::HostCopy,
     ledger::{Hold, Keepers, Member, Policy},
-    some_of,
+    some_of, unwatched,
 };
 use crate::{HUB, sameness::satisfies, slices};
 
@@ -61,7 +61,7 @@ pub(super) fn members(ledger: &Ledger, seen: &Situation<'_>) -> BTreeMap<String,
         bits.fold(known.map_or(0, |known| known.slices), |bits, bit| bits | 1 << bit)
     };
     // The leader makes a deleted WorkloadCluster again if it has the cluster's credentials.
-    let Secrets { listed_under, present, absent } = seen.secrets;
+    let Secrets { listed_under, present, absent, .. } = seen.secrets;
     let returning = seen.deleted_clusters.iter().filter(|(name, _)| {
         listed_under.is_none()
             || present.contains(*name)
@@ -133,21 +133,22 @@ impl<'a> Review<'a> {
             if !was_waiting && !self.has_passed(GRACE, deleted_at) {
                 continue;
             }
-            if clusters.is_empty() {
-                if !self.seen.policies_may_lag {
-                    self.next.policies.remove(name);
-                }
+            if clusters.is_empty() && !self.seen.policies_may_lag {
+                self.next.policies.remove(name);
                 continue;
             }
             if let Some(kept) = self.next.policies.get_mut(name).filter(|kept| kept.guarded.is_empty()) {
                 kept.guarded = namespaces.iter().take(GUARDED).map(|namespace| (*namespace).into()).collect();
             }
-            let message = format!(
-                "The SamenessPolicy {name} is deleted, and stays in force. Without it, {} could get the keys or the \
-                 traffic of the hosts in {}.",
-                some_of(clusters),
-                some_of(namespaces),
-            );
+            let cause = if clusters.is_empty() {
+                unwatched("SamenessPolicies")
+            } else {
+                let (clusters, namespaces) = (some_of(clusters), some_of(namespaces));
+                format!(
+                    "Without it, {clusters} could get the keys or the traffic of the hosts in {namespaces}."
+                )
+            };
+            let message = format!("The SamenessPolicy {name} is deleted, and stays in force. {cause}");
             self.wait(Cause::DeletedPolicy, name, &deleted_at.to_string(), message);
         }
         is_confirmed

@@ -10,7 +10,7 @@ use model::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, GRACE, HostUse, Ledger, Review, some_of};
+use super::{Cause, GRACE, HostUse, Ledger, Review, id, some_of, unwatched};
 use crate::{provider::destination, zone::ServedZone};
 
 /// Each zone is named in the match conditions of every cluster's webhooks, which the API server evaluates on each write.
@@ -221,31 +221,32 @@ impl Review<'_> {
         let moves_hosts = entry.had_classes || outer.is_some();
         let counts = |host: &&HostUse| moves_hosts || host.serving().next().is_some();
         let hosts = Vec::from_iter(self.hosts().iter().filter(is_in_it).filter(counts));
-        let was_waiting = self.stored_wait(Cause::Zone, domain.as_str()).is_some();
-        let waits = !hosts.is_empty() && (moves_hosts || was_waiting || self.exceeds_limit());
-        if waits && !self.is_confirmed(Cause::Zone, domain.as_str(), "") {
+        let stored = self.stored_wait(Cause::Zone, domain.as_str());
+        let was_too_much = stored.is_some_and(|wait| wait.id == id(Cause::Zone, domain.as_str(), ""));
+        let is_too_much = moves_hosts || was_too_much || (!hosts.is_empty() && self.exceeds_limit());
+        let waits = !hosts.is_empty() && (is_too_much || self.seen.zones.is_none());
+        // A wait that is only for the list has other terms, so that it ends with the list.
+        let terms = if is_too_much { "" } else { "unlisted" };
+        if waits && !self.is_confirmed(Cause::Zone, domain.as_str(), terms) {
             let fate = if moves_hosts { "move or stop resolving" } else { "stop resolving" };
-            let mut moved = String::new();
-            moved.extend(
+            let mut more = String::new();
+            more.extend(
                 entry.had_classes.then_some(" Routes of its classes would get hosts in the default zone."),
             );
-            moved.extend(outer.map(|outer| {
+            more.extend(outer.map(|outer| {
                 format!(" Its chosen hosts would stay, and be published and certified as hosts of {outer}.")
             }));
+            more.extend((!is_too_much).then(|| format!(" {}", unwatched("ManagedZones"))));
             let message = format!(
-                "The ManagedZone {} no longer has {domain}, so {} hosts would {fate}: {}.{moved}",
+                "The ManagedZone {} no longer has {domain}, so {} hosts would {fate}: {}.{more}",
                 entry.name,
                 hosts.len(),
                 some_of(hosts.iter().map(|host| &host.host))
             );
-            self.wait(Cause::Zone, domain.as_str(), "", message);
+            self.wait(Cause::Zone, domain.as_str(), terms, message);
             return false;
         }
         if !waits {
-            // The ManagedZone may be back.
-            if self.seen.zones.is_none() {
-                return false;
-            }
             self.next.darkened.extend(hosts.iter().map(|host| (host.mark.clone(), self.seen.now)));
         }
         true

@@ -134,7 +134,8 @@ impl Supervisor {
             absent.retain(|name| name != HUB && !winners.contains_key(name) && !agents.contains_key(name));
         }
         let mut secrets = Secrets {
-            listed_under: (complete && broken.is_empty()).then(|| flags.clone()),
+            listed_under: complete.then(|| flags.clone()),
+            may_lag: !broken.is_empty(),
             present: winners.keys().cloned().collect(),
             absent: BTreeMap::new(),
         };

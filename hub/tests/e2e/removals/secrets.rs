@@ -127,7 +127,7 @@ async fn a_cluster_above_the_limit_waits_without_new_keys_and_comes_back_as_it_l
 }
 
 #[tokio::test]
-async fn no_secret_counts_as_gone_while_a_watch_that_could_show_it_fails() {
+async fn while_a_watch_of_the_secrets_fails_a_deletion_waits_and_a_detach_does_not() {
     let site = Site::new().await;
     let elsewhere = format!("{}-clusters", site.namespace);
     site.control.create_namespace(&elsewhere).await.unwrap();
@@ -146,9 +146,9 @@ async fn no_secret_counts_as_gone_while_a_watch_that_could_show_it_fails() {
     let cable = Relay::to(site.control.api_addr()).await.unwrap();
     let account = site.control.service_account(&site.namespace, "hub").await.unwrap().via(&cable);
     let namespaces = format!("--cluster-namespaces={},{elsewhere}", site.namespace);
-    let hub = site.replica(&account, &["--manage=*", &namespaces]);
+    let hub = site.replica(&account, &["--manage=*", "--dns-ttl=0s", &namespaces]);
     hub.flag("webhook-url", hub.webhook_url()).start().await.unwrap();
-    site.register(&site.east).await;
+    tokio::join!(site.register(&site.east), site.register(&site.west));
     let (host, east) = (expose(&site, &site.east, "echo").await, [site.east.address()]);
     let key = site.east.private_key(&host).await;
     bindings(&elsewhere).delete("hub").await.unwrap();
@@ -166,8 +166,11 @@ async fn no_secret_counts_as_gone_while_a_watch_that_could_show_it_fails() {
     moved.create(&site.access(&site.east).registration("east")).await.unwrap();
     site.objects(SECRETS).delete("east").await.unwrap();
 
-    steadily_answers(Timer::Retry, &hub, &host, &east).await;
-    steadily_answers(Timer::Departure, &hub, &host, &east).await;
+    answering(&hub, &host, &east, async {
+        waits(&site, &["secret east"]).await;
+        site.command(&["cluster", "detach", "west"]).await.unwrap();
+    })
+    .await;
     bindings(&elsewhere).create(&binding).await.unwrap();
     let secret = async || Ok(site.objects(WORKLOAD_CLUSTERS).get("east").await?["status"]["secret"].take());
     answering(
@@ -177,6 +180,7 @@ async fn no_secret_counts_as_gone_while_a_watch_that_could_show_it_fails() {
         eventually_equals("the Secret", json!(format!("{elsewhere}/east")), secret),
     )
     .await;
+    waits(&site, &[]).await;
     assert!(site.east.private_key(&host).await == key);
 
     moved.delete("east").await.unwrap();

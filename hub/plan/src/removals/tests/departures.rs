@@ -82,6 +82,28 @@ fn dead_clusters_go_at_once_and_do_not_count_against_a_later_removal() {
 }
 
 #[test]
+fn a_small_removal_waits_without_new_keys_while_a_watch_of_the_secrets_fails() {
+    let answer_after = |end: fn(&mut World)| {
+        let mut world = World::of(2);
+        let hosts = world.expose(1, "shop", &["a", "b"]);
+        world.watches_fail = true;
+        world.prune(&["a"]);
+        assert!(!world.pass(60) && world.ledger.waiting[0].message.contains("cannot watch"));
+        assert_eq!(
+            (world.answer(&hosts[0]), world.plan(&hosts[0]).frozen),
+            ("ab".into(), ["a".into()].into())
+        );
+        end(&mut world);
+        world.settle();
+        world.assert_nothing_waits();
+        world.answer(&hosts[0])
+    };
+    assert_eq!(answer_after(|world| world.without_secret.clear()), "ab");
+    assert_eq!(answer_after(|world| world.watches_fail = false), "b");
+    assert_eq!(answer_after(World::confirm), "b");
+}
+
+#[test]
 fn a_standby_by_annotation_keeps_its_hosts_alive_and_waits_with_its_primary() {
     for steering in [json!({"standby": true}), json!({"weight": 0})] {
         let with_a_standby = || {

@@ -187,18 +187,25 @@ fn a_deletion_that_would_move_one_host_to_another_zone_waits() {
 }
 
 #[test]
-fn a_zone_that_seems_deleted_stays_in_force_until_the_zones_can_be_listed() {
-    for is_back in [false, true] {
+fn a_small_deletion_waits_while_the_zones_cannot_be_listed() {
+    let is_retired_after = |end: fn(&mut Hub)| {
         let mut hub = Hub::with(1, json!({"domain": DOMAIN}));
-        let deleted = std::mem::take(&mut hub.listed);
+        hub.listed.clear();
         hub.pass(0);
         hub.watch_fails = true;
-        assert!(!hub.pass(60) && !hub.entry().is_retired);
-        hub.listed.extend(deleted.into_iter().filter(|_| is_back));
-        hub.watch_fails = false;
+        hub.pass(2);
+        assert!(!hub.pass(60) && hub.ledger.waiting[0].message.contains("cannot watch ManagedZones"));
+        end(&mut hub);
         hub.pass(0);
-        assert_eq!(hub.entry().is_retired, !is_back);
-    }
+        assert_eq!(hub.ledger.waiting, []);
+        hub.entry().is_retired
+    };
+    assert!(is_retired_after(|hub| hub.watch_fails = false));
+    assert!(is_retired_after(|hub| hub.requests.confirm = [hub.ledger.waiting[0].id.clone()].into()));
+    assert!(!is_retired_after(|hub| {
+        hub.watch_fails = false;
+        hub.apply("brand", json!({"domain": DOMAIN}));
+    }));
 }
 
 #[test]

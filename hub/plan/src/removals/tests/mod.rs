@@ -195,7 +195,8 @@ impl World {
             policies_may_lag: self.watches_fail,
             slices: &BTreeSet::new(),
             secrets: &Secrets {
-                listed_under: (!self.watches_fail).then(|| self.ledger.flags.clone()),
+                listed_under: Some(self.ledger.flags.clone()),
+                may_lag: self.watches_fail,
                 present,
                 absent,
             },

@@ -96,19 +96,25 @@ fn policies_and_secrets_count_together_until_their_hosts_return() {
 }
 
 #[test]
-fn a_policy_that_seems_deleted_stays_in_force_until_the_policies_can_be_listed() {
-    let mut world = World::of(2);
-    world.apply("first", "shop", &["a"], json!({}));
-    world.apply("second", "shop", &["b"], json!({}));
-    let hosts = world.expose(1, "shop", &["a"]);
-    world.policies.remove("first");
-    world.pass(0);
-    world.watches_fail = true;
-    world.settle();
-    assert_eq!(world.answer(&hosts[0]), "a");
-    world.watches_fail = false;
-    world.settle();
-    assert_eq!(world.answer(&hosts[0]), "");
+fn a_deletion_that_frees_nothing_waits_while_the_policies_cannot_be_watched() {
+    let ends: [fn(&mut World); 2] = [|world| world.watches_fail = false, World::confirm];
+    for end in ends {
+        let mut world = World::of(2);
+        world.apply("first", "shop", &["a"], json!({}));
+        world.apply("second", "shop", &["b"], json!({}));
+        let hosts = world.expose(1, "shop", &["a"]);
+        world.policies.remove("first");
+        world.watches_fail = true;
+        world.settle();
+        assert_eq!(
+            (world.waiting(), world.answer(&hosts[0])),
+            (vec!["deleted_policy first".into()], "a".into())
+        );
+        end(&mut world);
+        world.settle();
+        world.assert_nothing_waits();
+        assert_eq!(world.answer(&hosts[0]), "");
+    }
 }
 
 #[test]
