@@ -81,12 +81,18 @@ impl<'a> Review<'a> {
             }
         }
         let shares = self.shares();
-        if self.is_listed() {
+        if self.sees_all_secrets() {
             self.judge_undecided(&shares);
         }
-        for name in self.with_verdict(Verdict::Waits) {
-            self.keep_waiting(&name, shares.get(&name));
+        for (name, Departure { since, verdict, .. }) in self.next.departures.clone() {
+            if verdict == Verdict::Waits || (verdict == Verdict::Undecided && self.has_passed(GRACE, since)) {
+                self.keep_waiting(&name, shares.get(&name));
+            }
         }
+    }
+
+    fn sees_all_secrets(&self) -> bool {
+        self.is_listed() && !self.seen.secrets.may_lag
     }
 
     fn is_listed(&self) -> bool {
@@ -130,8 +136,6 @@ impl<'a> Review<'a> {
             let (share, now) = (shares.get(name), self.seen.now);
             if must_wait && share.is_some() {
                 self.next.departures.entry(name.clone()).and_modify(|it| it.verdict = Verdict::Waits);
-            } else if ripe.contains(name) && self.seen.secrets.may_lag {
-                self.wait_for_secret(name, &unwatched("all registration Secrets"));
             } else if ripe.contains(name) {
                 self.let_go(name);
                 if let Some(share) = share.filter(|share| share.is_in_answer()) {
@@ -156,33 +160,31 @@ impl<'a> Review<'a> {
     }
 
     fn keep_waiting(&mut self, name: &String, share: Option<&Share<'_>>) {
-        let (now, is_sure) =
-            (self.seen.now, self.seen.has_probed && self.is_listed() && !self.seen.secrets.may_lag);
+        let (now, is_sure) = (self.seen.now, self.seen.has_probed && self.sees_all_secrets());
         let Some(departure) = self.next.departures.get_mut(name) else { return };
         let is_failing = share.is_some_and(|share| !share.has_passing_address);
         if self.seen.has_probed {
             departure.failing_since = is_failing.then(|| departure.failing_since.unwrap_or(now));
         }
-        let failing_since = departure.failing_since;
+        let Departure { since, verdict, failing_since } = *departure;
         if is_sure && failing_since.is_some_and(|since| self.has_passed(REALLY_GONE, since)) {
             return self.let_go(name);
         }
-        let published = share.map_or(0, |share| share.published);
-        let mut cause = format!("The cluster would leave the answers of {published} host(s).");
-        let dark: BTreeSet<&str> = share.iter().flat_map(|it| &it.dark).map(|it| it.host.as_str()).collect();
-        if !dark.is_empty() {
-            cause += &format!(" {} would have no address: {}.", dark.len(), some_of(dark));
-        }
-        self.wait_for_secret(name, &cause);
-    }
-
-    fn wait_for_secret(&mut self, name: &String, cause: &str) {
-        let Some(departure) = self.next.departures.get(name) else { return };
         let secret =
             self.seen.clusters.get(name).and_then(|cluster| cluster.status.as_ref()?.secret.as_ref());
-        let secret = secret.map(|path| format!("{path} ")).unwrap_or_default();
-        let message = format!("The Secret {secret}of the cluster {name} is deleted or hidden. {cause}");
-        self.wait(Cause::Secret, name, &departure.since.to_string(), message);
+        let mut message = format!(
+            "The Secret {}of the cluster {name} is deleted or hidden. The cluster would leave the answers of {} host(s).",
+            secret.map(|path| format!("{path} ")).unwrap_or_default(),
+            share.map_or(0, |share| share.published),
+        );
+        let dark: BTreeSet<&str> = share.iter().flat_map(|it| &it.dark).map(|it| it.host.as_str()).collect();
+        if !dark.is_empty() {
+            message += &format!(" {} would have no address: {}.", dark.len(), some_of(dark));
+        }
+        if verdict == Verdict::Undecided {
+            message += &format!(" {}", unwatched("Secret"));
+        }
+        self.wait(Cause::Secret, name, &since.to_string(), message);
     }
 
     fn let_go(&mut self, name: &String) {

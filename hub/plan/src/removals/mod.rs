@@ -168,8 +168,8 @@ fn id(cause: Cause, subject: &str, terms: &str) -> String {
 }
 
 /// The end of the message of a removal that waits only because it cannot be checked.
-fn unwatched(kinds: &str) -> String {
-    format!("It may be back: the hub cannot watch {kinds}, and its log says why.")
+fn unwatched(kind: &str) -> String {
+    format!("The hub cannot tell whether the {kind} is back, because a watch fails. Its log says why.")
 }
 
 /// Such as "a, b, c and 7 more".

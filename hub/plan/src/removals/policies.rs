@@ -141,7 +141,7 @@ impl<'a> Review<'a> {
                 kept.guarded = namespaces.iter().take(GUARDED).map(|namespace| (*namespace).into()).collect();
             }
             let cause = if clusters.is_empty() {
-                unwatched("SamenessPolicies")
+                unwatched("SamenessPolicy")
             } else {
                 let (clusters, namespaces) = (some_of(clusters), some_of(namespaces));
                 format!(

@@ -236,9 +236,9 @@ impl Review<'_> {
             more.extend(outer.map(|outer| {
                 format!(" Its chosen hosts would stay, and be published and certified as hosts of {outer}.")
             }));
-            more.extend((!is_too_much).then(|| format!(" {}", unwatched("ManagedZones"))));
+            more.extend((!is_too_much).then(|| format!(" {}", unwatched("ManagedZone"))));
             let message = format!(
-                "The ManagedZone {} no longer has {domain}, so {} hosts would {fate}: {}.{more}",
+                "The ManagedZone {} no longer has {domain}, so {} host(s) would {fate}: {}.{more}",
                 entry.name,
                 hosts.len(),
                 some_of(hosts.iter().map(|host| &host.host))

@@ -249,7 +249,7 @@ impl Detach {
             wait(self.timeout, async || {
                 left = hub.get(&self.name).await?;
                 let stands_still = is_busy(&left) && progress(&left).is_none_or(|now| Some(now) == shown);
-                Ok(stands_still.then(|| "the WorkloadCluster is still there. Does another Secret, or a GitOps tool, register it again?".into()))
+                Ok(stands_still.then(|| "the WorkloadCluster is still there. Does another Secret, or a GitOps tool, register it again? Does the hub's log say that it cannot watch Secrets?".into()))
             })
             .await?;
         }

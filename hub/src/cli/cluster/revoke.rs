@@ -145,7 +145,7 @@ impl<'a> Revocation<'a> {
         let is_there = self.hub.get::<WorkloadCluster>(self.name).await?.is_some_and(|it| it.is_revoked());
         Ok(is_there.then(|| {
             "the WorkloadCluster is still there. Does a replica lead? Does another Secret, or a GitOps tool, \
-             register the cluster again?"
+             register the cluster again? Does the hub's log say that it cannot watch Secrets?"
                 .into()
         }))
     }

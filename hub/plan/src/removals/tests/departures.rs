@@ -88,7 +88,11 @@ fn a_small_removal_waits_without_new_keys_while_a_watch_of_the_secrets_fails() {
         let hosts = world.expose(1, "shop", &["a", "b"]);
         world.watches_fail = true;
         world.prune(&["a"]);
-        assert!(!world.pass(60) && world.ledger.waiting[0].message.contains("cannot watch"));
+        let message = &world.ledger.waiting[0].message;
+        assert!(message.contains("answers of 1 host") && message.contains("a watch fails"), "{message}");
+        world.has_listed = false;
+        assert!(!world.pass(60), "a new leader that cannot list ends the wait");
+        world.has_listed = true;
         assert_eq!(
             (world.answer(&hosts[0]), world.plan(&hosts[0]).frozen),
             ("ab".into(), ["a".into()].into())

@@ -194,7 +194,7 @@ fn a_small_deletion_waits_while_the_zones_cannot_be_listed() {
         hub.pass(0);
         hub.watch_fails = true;
         hub.pass(2);
-        assert!(!hub.pass(60) && hub.ledger.waiting[0].message.contains("cannot watch ManagedZones"));
+        assert!(!hub.pass(60) && hub.ledger.waiting[0].message.contains("a watch fails"));
         end(&mut hub);
         hub.pass(0);
         assert_eq!(hub.ledger.waiting, []);
