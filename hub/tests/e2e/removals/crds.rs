@@ -4,6 +4,12 @@ use fleetgate_local_setup::resource::{CRDS, DNS_RECORDS, ROUTE_SLICES};
 
 use super::*;
 
+async fn delete_crd(site: &Site, name: &str) {
+    let crds = site.control.objects(CRDS, "");
+    crds.delete(name).await.unwrap();
+    eventually_equals(name, None, async || crds.find(name).await).await;
+}
+
 #[tokio::test]
 async fn without_the_route_slice_and_policy_crds_the_answers_stay_through_a_restart() {
     let (mut site, control) = tokio::join!(Site::new(), OwnControl::start("home"));
@@ -25,10 +31,8 @@ async fn without_the_route_slice_and_policy_crds_the_answers_stay_through_a_rest
 
     answering(&hub, &host, &east, async {
         site.objects(CONFIG_MAPS).delete("fleetgate-removals").await.unwrap();
-        let crds = site.control.objects(CRDS, "");
         for crd in ["routeslices.fleetgate.dev", "samenesspolicies.fleetgate.dev"] {
-            crds.delete(crd).await.unwrap();
-            eventually_equals(crd, None, async || crds.find(crd).await).await;
+            delete_crd(&site, crd).await;
         }
         waits(&site, &["deleted_policy shop"]).await;
     })
@@ -102,9 +106,7 @@ async fn hosts_outlast_the_loss_of_both_the_route_slices_and_the_workload_cluste
     eventually_answers(&hub, &host, &east).await;
     site.expects_slices_of("east").await;
     // Without the CRD, no report can make up for a route that was dropped.
-    let (crds, crd) = (site.control.objects(CRDS, ""), "routeslices.fleetgate.dev");
-    crds.delete(crd).await.unwrap();
-    eventually_equals(crd, None, async || crds.find(crd).await).await;
+    delete_crd(&site, "routeslices.fleetgate.dev").await;
 
     let slip = async || {
         site.objects(WORKLOAD_CLUSTERS).delete("east").await.unwrap();
@@ -132,9 +134,7 @@ async fn a_host_that_is_first_used_while_routes_cannot_be_stored_is_not_released
     let hub = site.start_hub(&["--manage=*", "--retention=2s"]).await;
     site.register(&site.east).await;
     expose(&site, &site.east, "echo").await;
-    let (crds, crd) = (site.control.objects(CRDS, ""), "routeslices.fleetgate.dev");
-    crds.delete(crd).await.unwrap();
-    eventually_equals(crd, None, async || crds.find(crd).await).await;
+    delete_crd(&site, "routeslices.fleetgate.dev").await;
 
     let host = host_of(&site.east.create(&annotated("new", "fleetgate.dev/host", "chosen")).await);
 
